@@ -1,0 +1,1 @@
+//! Parity of end states, and the order of an install.

@@ -1,0 +1,3 @@
+//! Handing a bundle to its deployer.
+
+pub mod controllers;

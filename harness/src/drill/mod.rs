@@ -1,0 +1,1 @@
+//! A rolling update of the control plane.

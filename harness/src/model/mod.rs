@@ -1,0 +1,17 @@
+//! The values that every other module speaks in. Nothing here does I/O or reads a clock.
+
+mod event;
+mod field;
+mod names;
+mod object;
+mod outcome;
+mod snapshot;
+mod verdict;
+
+pub use event::{ComponentInfo, Event, FORMAT_VERSION, Happened, LaneInfo, RunInfo};
+pub use field::Field;
+pub use names::{ClusterType, Deployer, Phase, Policy, Signal};
+pub use object::{GroupKind, Object, ObjectId, kinds};
+pub use outcome::{Availability, Difference, Leftover, Order, OrderViolation, Parity, SetAside, StepResult};
+pub use snapshot::Snapshot;
+pub use verdict::{Blame, Finding, Judgement, State, Verdict};

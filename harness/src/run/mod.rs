@@ -1,0 +1,4 @@
+//! A run: its lanes, their phases, and its folder.
+
+pub mod console;
+pub mod folder;
