@@ -16,6 +16,7 @@ mod yaml;
 mod deadline;
 mod error;
 mod files;
+mod filter;
 mod log;
 mod process;
 mod secret;

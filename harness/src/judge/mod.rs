@@ -1,10 +1,19 @@
 //! The rules.
 
+mod reason;
+mod remains;
+mod selector;
+mod tracker;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::config;
 use crate::model::{Finding, GroupKind, Judgement, ObjectId, Policy, Snapshot};
+pub use reason::Reason;
+pub use remains::{is_remains, remains};
+pub use selector::Selector;
+pub use tracker::{Next, Tracker};
 
 /// An object that must exist and be ready.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -44,11 +53,16 @@ pub struct Rules {
 impl Rules {
     /// Strict, at any revision, with no hold, census or checks, and the default grace periods.
     pub fn new(scope: Scope) -> Self {
-        todo!()
+        let gate = config::gate::Gate { hold: config::Span::seconds(0), ..Default::default() };
+        Self { scope, policy: Policy::Strict, revision: None, revision_of: None, gate }
     }
 
     /// The kinds to watch. The answer may grow with what the snapshot shows.
     pub fn kinds(&self, snapshot: &Snapshot) -> BTreeSet<GroupKind> {
+        todo!()
+    }
+
+    pub fn explaining_kinds(&self, snapshot: &Snapshot) -> BTreeSet<GroupKind> {
         todo!()
     }
 
