@@ -1,0 +1,164 @@
+//! Results for a terminal or a CI log.
+
+use std::path::Path;
+
+use console::{Style, StyledObject, style};
+use itertools::Itertools;
+
+use super::Report;
+use super::escape::{inert, one_line};
+use super::wording::{self, count, duration, list};
+use crate::model::{Finding, Judgement, Parity, Verdict};
+
+/// How many findings, differences or remarks are printed. The JSON has them all.
+const SHOWN: usize = 25;
+/// As [`SHOWN`], for the findings of each lane in a run's summary.
+const SHOWN_PER_LANE: usize = 4;
+
+/// Text in the colour of a verdict.
+pub fn paint<D>(verdict: Verdict, text: D) -> StyledObject<D> {
+    let colour = match verdict {
+        Verdict::Pass => Style::new().green(),
+        Verdict::Fail => Style::new().red(),
+        Verdict::Error => Style::new().magenta(),
+        Verdict::Pending | Verdict::Interrupted => Style::new().yellow(),
+    };
+    colour.apply_to(text)
+}
+
+/// A judgement for a terminal or a CI log, the root cause first.
+pub fn judgement_text(judgement: &Judgement) -> String {
+    let judged = (judgement.judged > 0).then(|| format!("  {} judged", count(judgement.judged, "object")));
+    let mut lines = vec![format!("{}{}", banner(judgement.verdict), judged.unwrap_or_default())];
+    lines.extend(findings(&judgement.findings, SHOWN));
+    let not_judged = Vec::from_iter((!judgement.not_judged.is_empty()).then(|| list(&judgement.not_judged)));
+    for (title, remarks) in [
+        ("Restarts of the hold", &judgement.restarts),
+        ("Passed only under the tolerant policy", &judgement.lenient),
+        ("Not judged, since they report no state", &not_judged),
+    ] {
+        lines.extend(section(style(title).bold(), remarks));
+    }
+    lines.join("\n") + "\n"
+}
+
+/// A comparison of end states: what differs, and what was set aside.
+pub fn parity_text(parity: &Parity) -> String {
+    let mut lines = differences(parity);
+    let used = parity.set_aside.iter().filter(|rule| rule.hits > 0);
+    let rules = used.map(|rule| format!("{} ({}): {}", rule.rule, count(rule.hits, "field"), rule.reason));
+    lines.extend(section(style("Set aside").bold(), &rules.collect_vec()));
+    lines.extend(section(style("Notes on parity").bold(), &parity.notes));
+    lines.join("\n") + "\n"
+}
+
+/// A run's closing summary. The verdict comes last, where the eye lands.
+pub fn summary(report: &Report, folder: &Path) -> String {
+    let mut lines = vec![String::new()];
+    if !report.lanes.is_empty() {
+        let verdicts = report.lanes.iter().map(|lane| (!lane.untouched).then_some(lane.verdict));
+        lines.extend(table(&report.phase_table(), 1, &verdicts.collect_vec()));
+    }
+    let (details, sections): (Vec<_>, Vec<_>) = report.sections().into_iter().partition(|section| section.detail);
+    let (alarms, remarks): (Vec<_>, Vec<_>) = sections.into_iter().partition(|section| section.alarming);
+    lines.extend(remarks.iter().flat_map(|it| section(style(it.title).bold(), &it.remarks)));
+    if !report.parity.compared.is_empty() || !report.parity.differences.is_empty() {
+        lines.push(String::new());
+        lines.extend(differences(&report.parity));
+    }
+    for cause in report.causes().iter().filter(|cause| !cause.findings.is_empty()) {
+        lines.extend([String::new(), paint(cause.verdict, one_line(&cause.title())).bold().to_string()]);
+        lines.extend(findings(cause.findings, SHOWN_PER_LANE).into_iter().skip(1));
+    }
+    lines.extend(alarms.iter().flat_map(|it| section(style(it.title).red().bold(), &it.remarks)));
+
+    let result = format!("{} in {}: {}", report.title(), duration(report.seconds), report.headline());
+    lines.extend([String::new(), format!("{}  {}", banner(report.verdict), one_line(&result))]);
+    let page = inert(&folder.join("report.html").to_string_lossy());
+    let also = details.iter().map(|it| format!("{} ({})", short_title(it.title), it.remarks.len())).collect_vec();
+    let also = if also.is_empty() { String::new() } else { format!(", which also lists {}", list(&also)) };
+    lines.push(format!("Report: {page}{}", style(also).dim()));
+    if report.paused.is_some() {
+        lines.push(format!("Go on with: shakedown resume {}", inert(&shell_words::quote(&folder.to_string_lossy()))));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn short_title(title: &str) -> String {
+    title.split(',').next().unwrap_or(title).to_lowercase()
+}
+
+fn banner(verdict: Verdict) -> StyledObject<String> {
+    paint(verdict, verdict.to_string().to_uppercase()).bold()
+}
+
+/// Aligned columns under a header. Column `status` of each row is painted by its verdict, and later ones hold figures.
+pub(super) fn table(rows: &[Vec<String>], status: usize, verdicts: &[Option<Verdict>]) -> Vec<String> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING);
+    table.add_rows(rows.iter().map(|row| row.iter().map(|cell| one_line(cell))));
+    for column in table.column_iter_mut().skip(status + 1) {
+        column.set_cell_alignment(comfy_table::CellAlignment::Right);
+    }
+    let paint_row = |(index, line): (usize, String)| {
+        let line = line.trim_end().strip_prefix(' ').unwrap_or(&line);
+        let verdict = index.checked_sub(1).and_then(|row| *verdicts.get(row)?);
+        match verdict.and_then(|verdict| Some((verdict, line.split_once(&format!("  {verdict}"))?))) {
+            Some((verdict, (before, after))) => format!("{before}  {}{after}", paint(verdict, verdict)),
+            None => style(line).dim().to_string(),
+        }
+    };
+    table.lines().enumerate().map(paint_row).collect()
+}
+
+/// The root cause in full and the others in brief, each after an empty line.
+pub(super) fn findings(findings: &[Finding], shown: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (index, finding) in findings.iter().take(shown).enumerate() {
+        let subject = one_line(&wording::subject(&finding.object, &finding.namespace));
+        let state = Verdict::from(finding.state);
+        let reason = paint(state, format!("{state}: {}", one_line(&finding.reason)));
+        lines.extend([String::new(), format!("  {}  {reason}", style(subject).bold()), hang(4, "", &finding.message)]);
+        let facts = wording::facts(finding).into_iter().filter(|(label, _)| index == 0 || *label != "blame");
+        let evidence = (!finding.evidence.is_empty()).then(|| ("evidence", finding.evidence.join("\n")));
+        for (label, value) in facts.chain(evidence.filter(|_| index == 0)) {
+            lines.push(hang(4, &format!("{label:<11}"), &value));
+        }
+    }
+    lines.extend(rest(findings.len(), shown, "finding"));
+    lines
+}
+
+pub(super) fn differences(parity: &Parity) -> Vec<String> {
+    let title = if parity.differences.is_empty() { style("Parity") } else { style("Parity").red() };
+    let mut lines = vec![format!("{}: {}", title.bold(), one_line(&wording::parity(parity)))];
+    for difference in parity.differences.iter().take(SHOWN) {
+        let subject = one_line(&wording::subject(&difference.object, &difference.namespace));
+        lines.push(format!("  {}  {}", style(subject).bold(), one_line(&difference.path)));
+        let width = difference.values.keys().map(|side| side.chars().count()).max().unwrap_or(0);
+        for (side, value) in &difference.values {
+            lines.push(hang(4, &format!("{:<width$}  ", one_line(side)), &wording::value(value)));
+        }
+    }
+    lines.extend(rest(parity.differences.len(), SHOWN, "difference"));
+    lines
+}
+
+fn section(title: StyledObject<&str>, remarks: &[String]) -> Vec<String> {
+    if remarks.is_empty() {
+        return Vec::new();
+    }
+    let items = remarks.iter().take(SHOWN).map(|remark| hang(2, "- ", remark));
+    [String::new(), title.to_string()].into_iter().chain(items).chain(rest(remarks.len(), SHOWN, "line")).collect()
+}
+
+fn rest(all: usize, shown: usize, noun: &str) -> Option<String> {
+    (all > shown)
+        .then(|| style(format!("  and {} in the JSON", count(all - shown, &format!("more {noun}")))).dim().to_string())
+}
+
+/// Users' text after a label, with its later lines under its first.
+fn hang(indent: usize, label: &str, text: &str) -> String {
+    let margin = format!("\n{:1$}", "", indent + label.chars().count());
+    format!("{:indent$}{}{}", "", style(label).dim(), inert(text).replace("\n  ", &margin))
+}
