@@ -29,8 +29,10 @@ impl<const LEAN: bool> Trimmed<LEAN> {
         Object::from_body(self.0).map_err(|field| unreadable(format_args!("an object has no {field}")))
     }
 
-    pub fn json(&self) -> &IValue {
-        &self.0
+    /// The string under these keys, or the empty one.
+    pub fn text(&self, keys: &[&str]) -> &str {
+        let found = keys.iter().try_fold(&self.0, |value, key| value.as_object()?.get(*key));
+        found.and_then(IValue::as_string).map_or("", IString::as_str)
     }
 }
 

@@ -17,7 +17,7 @@ use crate::model::{GroupKind, Object, ObjectId};
 pub use decode::{ListMeta, Trimmed, Values};
 use discovery::Discovery;
 pub use discovery::Resource;
-pub use request::{Request, unreadable};
+pub use request::{Request, SILENT, given_up, unreadable};
 use session::Session;
 
 const FIELD_MANAGER: &str = "shakedown";
@@ -75,10 +75,7 @@ impl Api {
         let send = move |request| {
             let api = api.clone();
             async move {
-                let lease = api.0.session.lease().await.map_err(|failure| match failure {
-                    Attempt::Again { cause, .. } => Error::environment(cause),
-                    Attempt::Final(error) => error,
-                })?;
+                let lease = api.0.session.lease().await.map_err(given_up)?;
                 let response = lease.client.send(request).await?;
                 if response.status() == http::StatusCode::UNAUTHORIZED {
                     api.0.session.refused(&lease).await;

@@ -19,6 +19,8 @@ const QUICK: Duration = Duration::from_secs(10);
 const SLOW: Duration = Duration::from_secs(60);
 /// The pause before each try with a fresh credential. An API server that is starting can refuse a good one.
 const RENEWALS: [Duration; 2] = [Duration::ZERO, Duration::from_millis(750)];
+/// The cause of an attempt that got no answer at all.
+pub const SILENT: &str = "the connection went silent";
 const LONGEST_COMPLAINT: usize = 2000;
 
 pub struct Request {
@@ -109,6 +111,14 @@ impl Incoming {
     }
 }
 
+/// The error of an attempt that is not repeated.
+pub fn given_up(failure: Attempt) -> Error {
+    match failure {
+        Attempt::Again { cause, .. } => Error::environment(cause),
+        Attempt::Final(error) => error,
+    }
+}
+
 pub fn unreadable(error: impl std::fmt::Display) -> Attempt {
     Attempt::again(format!("the answer was cut short or is not the API's: {error}"))
 }
@@ -163,7 +173,7 @@ impl Api {
     async fn patiently<T>(&self, patience: Duration, work: impl Future<Output = T>) -> Result<T, Attempt> {
         let Ok(done) = tokio::time::timeout(patience, work).await else {
             self.0.session.drop_connections().await;
-            return Err(Attempt::again("the connection went silent"));
+            return Err(Attempt::again(SILENT));
         };
         Ok(done)
     }

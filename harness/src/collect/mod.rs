@@ -1,3 +1,5 @@
+pub mod redact;
+
 use std::path::Path;
 
 use crate::{api::Api, deadline::Deadline, judge::Rules, log::Log, model::Snapshot};
