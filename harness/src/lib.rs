@@ -42,5 +42,6 @@ mod drill;
 mod fleet;
 mod library;
 mod run;
+pub mod testing;
 
 pub use library::*;

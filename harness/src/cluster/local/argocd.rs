@@ -1,0 +1,130 @@
+//! Argo CD's repo server and application controller, and Redis for both.
+
+use std::path::Path;
+
+use futures::future::try_join_all;
+use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use serde_json::{Value, json};
+
+use super::host::Host;
+use super::{answers, until, until_listening};
+use crate::error::{Context, Result};
+use crate::log::Log;
+use crate::process::Command;
+use crate::secret::Secret;
+use crate::tools::Tool;
+use crate::{files, yaml};
+
+pub(super) const TOOLS: &[Tool] = &[Tool::Argocd, Tool::Helm, Tool::Kustomize, Tool::Redis];
+
+/// The Lua for `resource.customizations.health.argoproj.io_Application`, which makes sync waves wait.
+pub const APPLICATION_HEALTH: &str = include_str!("assets/application-health.lua");
+const CRDS: &str = include_str!("assets/argocd-crds.yaml");
+const NAMESPACE: &str = "argocd";
+
+/// Each variable of the application controller that is not at its default, its value, and what that does.
+const CONTROLLER_SETTINGS: &[(&str, &str, &str)] = &[("ARGOCD_SYNC_WAVE_DELAY", "0", "no pause between sync waves")];
+
+/// What the repo server needs of the user's environment to reach their repositories.
+const NETWORK_VARIABLES: [&str; 8] =
+    ["HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+
+pub(super) fn disclose(log: &Log) {
+    log.setting_changed("Argo CD has a health check for Applications, so that a sync wave waits for the one before");
+    log.setting_changed("Argo CD's CRDs have an open schema, so the API server does not validate Applications");
+    for (name, value, effect) in CONTROLLER_SETTINGS {
+        log.setting_changed(format!("Argo CD runs with {name}={value}: {effect}"));
+    }
+}
+
+impl Host {
+    pub(super) async fn start_repo_server(&self) -> Result<()> {
+        let (redis, address) = (self.ports().redis(), self.ports().repo_server());
+        let config = self.dir.join("argocd/redis.conf");
+        let settings =
+            format!("bind {}\nport {}\nsave \"\"\nrequirepass {}\n", redis.ip(), redis.port(), self.contact.token);
+        files::write_private(&config, settings)?;
+        self.supervisor.start("redis", self.supervisor.command(Tool::Redis).arg(config))?;
+
+        let network = NETWORK_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        let server = self.argocd("argocd-repo-server").envs(network).flag("port", address.port().to_string());
+        let server = server.args(["--address=127.0.0.1", "--metrics-address=127.0.0.1", "--disable-tls"]);
+        self.supervisor.start("argocd-repo-server", server)?;
+        tokio::join!(until_listening(redis), until_listening(address));
+        Ok(())
+    }
+
+    /// Returns once Applications can be created. The controller picks them up when it has read the cluster.
+    pub(super) async fn start_application_controller(&self, client: &kube::Client) -> Result<()> {
+        let crds = yaml::documents(CRDS, Path::new("argocd-crds.yaml"))?;
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
+        try_join_all(crds.into_iter().chain([namespace]).map(|object| create(client, object))).await?;
+        for plural in ["applications", "appprojects"] {
+            let path = format!("/apis/argoproj.io/v1alpha1/{plural}");
+            until(|| answers(client, &path)).await;
+        }
+        try_join_all(settings().map(|object| create(client, object))).await?;
+
+        let kubeconfig = self.dir.join("argocd/kubeconfig");
+        self.write_kubeconfig(&kubeconfig, NAMESPACE)?;
+        let controller = self
+            .argocd("argocd-application-controller")
+            .env("KUBECONFIG", kubeconfig)
+            .env("ARGOCD_FAKE_IN_CLUSTER", "true")
+            .envs(CONTROLLER_SETTINGS.iter().map(|(name, value, _)| (name, value)))
+            .flag("repo-server", self.ports().repo_server().to_string())
+            .arg("--repo-server-plaintext");
+        self.supervisor.start("argocd-application-controller", controller)
+    }
+
+    /// The CLI runs as whichever server `ARGOCD_BINARY_NAME` names.
+    fn argocd(&self, server: &str) -> Command {
+        let data = self.dir.join("argocd");
+        self.supervisor
+            .command(Tool::Argocd)
+            .env("ARGOCD_BINARY_NAME", server)
+            .env("ARGOCD_GPG_ENABLED", "false")
+            .envs(
+                ["ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH", "ARGOCD_PLUGINSOCKFILEPATH"].map(|name| (name, &data)),
+            )
+            .env("REDIS_PASSWORD", &self.contact.token)
+            .flag("redis", self.ports().redis().to_string())
+            .arg("--metrics-port=0")
+    }
+}
+
+/// What Argo CD's API server, which does not run here, would otherwise make.
+fn settings() -> [Value; 3] {
+    let metadata =
+        |name| json!({"name": name, "namespace": NAMESPACE, "labels": {"app.kubernetes.io/part-of": "argocd"}});
+    [
+        json!({
+            "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("argocd-cm"),
+            "data": {"resource.customizations.health.argoproj.io_Application": APPLICATION_HEALTH},
+        }),
+        json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": metadata("argocd-secret"),
+            "stringData": {"server.secretkey": Secret::random().expose()},
+        }),
+        json!({
+            "apiVersion": "argoproj.io/v1alpha1", "kind": "AppProject", "metadata": metadata("default"),
+            "spec": {
+                "sourceRepos": ["*"],
+                "destinations": [{"server": "*", "namespace": "*"}],
+                "clusterResourceWhitelist": [{"group": "*", "kind": "*"}],
+            },
+        }),
+    ]
+}
+
+async fn create(client: &kube::Client, object: Value) -> Result<()> {
+    const ACTION: &str = "set up Argo CD";
+    let object: DynamicObject = serde_json::from_value(object).or_cannot(ACTION)?;
+    let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default()).or_cannot(ACTION)?;
+    let resource = ApiResource::from_gvk(&kind);
+    let api: Api<DynamicObject> = match &object.metadata.namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
+        None => Api::all_with(client.clone(), &resource),
+    };
+    api.create(&Default::default(), &object).await.map(drop).or_cannot(ACTION)
+}

@@ -1,0 +1,216 @@
+//! etcd, the API server, the controller manager and the scheduler.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::future::try_join_all;
+use itertools::Itertools;
+use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
+use serde_json::json;
+
+use super::host::Host;
+use super::ports::Ports;
+use super::supervisor::Death;
+use super::{answers, until, until_listening};
+use crate::error::{Context, Error, Result};
+use crate::process::Command;
+use crate::tools::Tool;
+use crate::{files, yaml};
+
+const CA: &str = "ca.crt";
+/// Serves etcd and the API, and is etcd's only client certificate. Its key also signs service account tokens.
+const CERTIFICATE: &str = "tls.crt";
+const KEY: &str = "tls.key";
+const TOKENS: &str = "tokens.csv";
+/// Long enough for an API server to finish its requests, and for etcd to hand over its leadership.
+const RESTART_GRACE: Duration = Duration::from_secs(5);
+
+/// Controllers with nothing to do where no kubelet runs and no certificate is asked for.
+const IDLE_CONTROLLERS: [&str; 6] = [
+    "certificatesigningrequest-approving-controller",
+    "certificatesigningrequest-cleaner-controller",
+    "certificatesigningrequest-signing-controller",
+    "legacy-serviceaccount-token-cleaner-controller",
+    "persistentvolume-attach-detach-controller",
+    "persistentvolume-expander-controller",
+];
+
+impl Host {
+    /// Returns once every API server is ready.
+    pub(super) async fn start_control_plane(&self) -> Result<()> {
+        self.write_credentials()?;
+        if self.spec.members > 1 {
+            self.balancer.listen(self.ports().balancer()).await?;
+        }
+        try_join_all((1..=self.spec.members).map(|member| self.start_member(member))).await.map(drop)
+    }
+
+    async fn start_member(&self, member: u8) -> Result<()> {
+        let address = self.ports().api_server(member);
+        let [etcd, api_server] = servers_of(member);
+        self.supervisor.start(&etcd, self.etcd(member))?;
+        // An API server that finds etcd's port closed tries again only after a second.
+        until_listening(self.ports().etcd_client(member)).await;
+        self.supervisor.start(&api_server, self.api_server(member))?;
+        let client = super::client(&self.kubeconfig(), Some(&format!("https://{address}"))).await?;
+        until(|| answers(&client, "/readyz")).await;
+        until(|| answers(&client, "/api/v1/namespaces/default")).await;
+        self.balancer.rotation().insert(address);
+        Ok(())
+    }
+
+    pub(super) async fn restart_member(&self, member: u8) -> Result<()> {
+        if !(1..=self.spec.members).contains(&member) {
+            return Err(Error::environment(format!("the local cluster has no control-plane member {member}")));
+        }
+        let servers = servers_of(member);
+        self.balancer.rotation().remove(&self.ports().api_server(member));
+        for server in servers.iter().rev() {
+            self.supervisor.stop(server, RESTART_GRACE).await;
+        }
+        tokio::select! {
+            biased;
+            started = self.start_member(member) => started,
+            error = self.supervisor.failure(|deaths| deaths.iter().any(|death| servers.contains(&death.server))) => Err(error),
+        }
+    }
+
+    /// A highly available cluster can spare the servers of one member.
+    pub(super) fn survives(&self, deaths: &[Death]) -> bool {
+        let are_all_of = |member| deaths.iter().all(|death| servers_of(member).contains(&death.server));
+        self.spec.members > 2 && (1..=self.spec.members).any(are_all_of)
+    }
+
+    /// Returns once pods can be created.
+    pub(super) async fn start_controllers(&self, client: &kube::Client) -> Result<()> {
+        let controller = |tool| {
+            let command = self.supervisor.command(tool).flag("kubeconfig", self.kubeconfig());
+            command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"])
+        };
+        let manager = controller(Tool::KubeControllerManager)
+            .flag("controllers", format!("*,-{}", IDLE_CONTROLLERS.join(",-")))
+            .flag("service-account-private-key-file", KEY)
+            .flag("root-ca-file", CA)
+            .flag("flex-volume-plugin-dir", "tmp");
+        self.supervisor.start("kube-controller-manager", manager)?;
+        self.supervisor.start("kube-scheduler", controller(Tool::KubeScheduler))?;
+        until(|| answers(client, "/api/v1/namespaces/default/serviceaccounts/default")).await;
+        Ok(())
+    }
+
+    fn etcd(&self, member: u8) -> Command {
+        let (ports, members) = (self.ports(), self.spec.members);
+        let (client, peer) = (https(ports.etcd_client(member)), https(ports.etcd_peer(member)));
+        let cluster = (1..=members).map(|n| format!("control-plane-{n}={}", https(ports.etcd_peer(n)))).join(",");
+        let mut etcd = self.supervisor.command(Tool::Etcd).args(["--logger=zap", "--enable-grpc-gateway=false"]);
+        for side in ["", "peer-"] {
+            etcd = etcd
+                .flag(&format!("{side}cert-file"), CERTIFICATE)
+                .flag(&format!("{side}key-file"), KEY)
+                .flag(&format!("{side}trusted-ca-file"), CA)
+                .flag(&format!("{side}client-cert-auth"), "true");
+        }
+        // A lone member has nobody to wait for before it elects itself, and is never restarted with its data.
+        let tuning: &[&str] = match members {
+            1 => &["--heartbeat-interval=10", "--election-timeout=50", "--unsafe-no-fsync"],
+            _ => &["--pre-vote", "--election-timeout=2000"],
+        };
+        etcd.args(tuning)
+            .env("ETCD_UNSUPPORTED_ARCH", "arm64")
+            .flag("name", format!("control-plane-{member}"))
+            .flag("data-dir", self.dir.join(format!("etcd-{member}")))
+            .flag("listen-client-urls", &client)
+            .flag("advertise-client-urls", &client)
+            .flag("listen-peer-urls", &peer)
+            .flag("initial-advertise-peer-urls", &peer)
+            .flag("initial-cluster", cluster)
+    }
+
+    fn api_server(&self, member: u8) -> Command {
+        self.supervisor
+            .command(Tool::KubeApiserver)
+            .flag("etcd-servers", https(self.ports().etcd_client(member)))
+            .flag("etcd-cafile", CA)
+            .flag("etcd-certfile", CERTIFICATE)
+            .flag("etcd-keyfile", KEY)
+            .flag("secure-port", self.ports().api_server(member).port().to_string())
+            .flag("tls-cert-file", CERTIFICATE)
+            .flag("tls-private-key-file", KEY)
+            .flag("token-auth-file", TOKENS)
+            .flag("service-account-key-file", CERTIFICATE)
+            .flag("service-account-signing-key-file", KEY)
+            .args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--anonymous-auth=false",
+                "--authorization-mode=RBAC",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                "--service-cluster-ip-range=10.96.0.0/16",
+                "--allow-privileged",
+                "--enable-priority-and-fairness=false",
+                "--profiling=false",
+                "--shutdown-watch-termination-grace-period=1s",
+            ])
+    }
+
+    fn write_credentials(&self) -> Result<()> {
+        let (ca, certificate, key) = issue_certificates().or_cannot("make the local cluster's certificates")?;
+        let tokens = format!("{},admin,admin,system:masters\n", self.contact.token);
+        for (file, content) in [(CA, ca), (CERTIFICATE, certificate), (KEY, key), (TOKENS, tokens)] {
+            files::write_private(&self.dir.join(file), content)?;
+        }
+        self.write_kubeconfig(&self.kubeconfig(), "default")
+    }
+
+    pub(super) fn write_kubeconfig(&self, path: &Path, namespace: &str) -> Result<()> {
+        let ca = std::fs::read(self.dir.join(CA)).or_cannot("read the local cluster's certificate")?;
+        let server = if self.spec.members > 1 { self.ports().balancer() } else { self.ports().api_server(1) };
+        let cluster = json!({"server": https(server), "certificate-authority-data": BASE64_STANDARD.encode(ca)});
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "shakedown",
+            "clusters": [{"name": "shakedown", "cluster": cluster}],
+            "users": [{"name": "admin", "user": {"token": self.contact.token}}],
+            "contexts": [{"name": "shakedown", "context": {"cluster": "shakedown", "user": "admin", "namespace": namespace}}],
+        });
+        files::write_private(path, yaml::to_string(&config))
+    }
+
+    pub(super) fn kubeconfig(&self) -> PathBuf {
+        self.spec.other_cluster.clone().unwrap_or_else(|| super::kubeconfig(&self.dir))
+    }
+}
+
+pub(super) fn etcdctl(program: Command, dir: &Path, ports: Ports, member: u8) -> Command {
+    let command = program.clean_env().dir(dir).flag("endpoints", https(ports.etcd_client(member)));
+    command.flag("cacert", CA).flag("cert", CERTIFICATE).flag("key", KEY)
+}
+
+fn servers_of(member: u8) -> [String; 2] {
+    [format!("etcd-{member}"), format!("kube-apiserver-{member}")]
+}
+
+fn https(address: SocketAddr) -> String {
+    format!("https://{address}")
+}
+
+/// An authority's certificate, and the only certificate and key that it will ever sign, since its own key is dropped.
+fn issue_certificates() -> Result<(String, String, String), rcgen::Error> {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.distinguished_name.push(DnType::CommonName, "shakedown authority");
+    authority.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
+    let (authority_key, key) = (KeyPair::generate()?, KeyPair::generate()?);
+    let ca = authority.self_signed(&authority_key)?;
+
+    let mut leaf = CertificateParams::new(["127.0.0.1".to_owned(), "localhost".to_owned()])?;
+    leaf.distinguished_name.push(DnType::CommonName, "shakedown");
+    leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+    leaf.use_authority_key_identifier_extension = true;
+    let certificate = leaf.signed_by(&key, &Issuer::new(authority, authority_key))?;
+    Ok((ca.pem(), certificate.pem(), key.serialize_pem()))
+}

@@ -1,0 +1,3 @@
+//! The `local` cluster, its programs, and the control-plane drill.
+
+mod cluster;
