@@ -38,6 +38,30 @@ impl Error {
         Self::Environment(message.into())
     }
 
+    /// Every value, or else one error: the first that is not bad input, or all the bad input together.
+    pub(crate) fn gather<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<Vec<T>> {
+        let (mut values, mut problems) = (Vec::new(), Vec::new());
+        for result in results {
+            match result {
+                Ok(value) => values.push(value),
+                Err(Self::Input(found)) => problems.extend(found),
+                Err(other) => return Err(other),
+            }
+        }
+        Problem::refuse(problems.into_iter().unique().collect()).map(|()| values)
+    }
+
+    /// Gives a place to each problem that has none.
+    pub(crate) fn placed(self, place: impl Fn(String) -> Problem) -> Self {
+        let Self::Input(problems) = self else { return self };
+        Self::Input(
+            problems
+                .into_iter()
+                .map(|problem| if problem.file.is_some() { problem } else { place(problem.message) })
+                .collect(),
+        )
+    }
+
     /// The process's exit code for this error.
     pub fn exit_code(&self) -> u8 {
         match self {
@@ -57,7 +81,7 @@ impl Error {
 }
 
 /// One fault in the user's input.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Problem {
     /// The file that holds the fault.
     pub file: Option<PathBuf>,

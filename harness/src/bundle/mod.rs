@@ -1,6 +1,14 @@
-//! A stack as one deployer's files.
+//! A stack as one deployer's files: read from `components` or from a bundle made elsewhere, rendered, and written.
 
+pub mod catalog;
+pub mod charts;
+pub mod components;
 pub mod foreign;
+pub mod generate;
+pub mod helm;
+pub mod manifests;
+pub mod render;
+pub mod tree;
 mod types;
 
-pub use types::*;
+pub use types::{Bundle, Content, Entry, Release};

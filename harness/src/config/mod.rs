@@ -12,6 +12,8 @@ pub mod registry;
 mod scalars;
 pub mod simulate;
 pub mod steps;
+mod validate;
+mod vars;
 
 use std::collections::BTreeMap;
 
@@ -76,6 +78,13 @@ pub struct Config {
     /// The cells that `matrix` emits for this config.
     #[serde(default)]
     pub matrix: matrix::Matrix,
+}
+
+impl Config {
+    /// The name of the root Application, and of Flux's entry objects.
+    pub fn root_name(&self) -> String {
+        format!("{}-root", self.name)
+    }
 }
 
 /// One variant of the stack.

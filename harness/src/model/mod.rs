@@ -2,6 +2,7 @@
 
 mod event;
 mod field;
+mod levels;
 mod names;
 mod object;
 mod outcome;
@@ -10,6 +11,7 @@ mod verdict;
 
 pub use event::{ComponentInfo, Event, FORMAT_VERSION, Happened, LaneInfo, RunInfo};
 pub use field::Field;
+pub use levels::levels;
 pub use names::{ClusterType, Deployer, Phase, Policy, Signal};
 pub use object::{GroupKind, Object, ObjectId, kinds};
 pub use outcome::{Availability, Difference, Leftover, Order, OrderViolation, Parity, SetAside, StepResult};
