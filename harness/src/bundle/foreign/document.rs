@@ -66,7 +66,8 @@ impl Document {
         if self.at("kind").text() != "List" {
             return vec![self];
         }
-        let item = |item: Node| Self { value: item.value.clone().into(), file: self.file.clone(), outline: Arc::default() };
+        let item =
+            |item: Node| Self { value: item.value.clone().into(), file: self.file.clone(), outline: Arc::default() };
         self.at("items").items().map(item).collect()
     }
 }

@@ -15,7 +15,8 @@ use crate::bundle::{Bundle, Content, Entry, Release};
 use crate::error::{Result, did_you_mean};
 use crate::model::Deployer;
 
-const ENTRIES: [&str; 5] = ["helmfile.yaml", "helmfile.yaml.gotmpl", "helmfile.yml", "helmfile.yml.gotmpl", "helmfile.d"];
+const ENTRIES: [&str; 5] =
+    ["helmfile.yaml", "helmfile.yaml.gotmpl", "helmfile.yml", "helmfile.yml.gotmpl", "helmfile.d"];
 /// With one of these keys, helmfile changes what the chart renders.
 const REWRITES: [&str; 10] = [
     "secrets",
@@ -47,7 +48,13 @@ pub async fn read(reading: &Reading<'_>) -> Result<Outcome> {
     };
     let releases = releases(reading, &states, &disabled);
     let entry = Entry::Helmfile { file };
-    Ok(Outcome::Read(Bundle { deployer: Deployer::Helmfile, dir: tree.dir.clone(), entry, releases, awaited: Vec::new() }))
+    Ok(Outcome::Read(Bundle {
+        deployer: Deployer::Helmfile,
+        dir: tree.dir.clone(),
+        entry,
+        releases,
+        awaited: Vec::new(),
+    }))
 }
 
 /// The state files in the order in which helmfile installs them, unless one is more than plain YAML.
@@ -112,7 +119,8 @@ async fn built_states(reading: &Reading<'_>, entry: &Path) -> Result<(Vec<Docume
         for (state, embedded) in states.iter_mut().zip(split_states(tree, &embedded, entry)) {
             // Embedding reads `on` and `off` as text, which Helm does not, so it serves only where it must.
             let releases = state.at("releases").items().zip(embedded.at("releases").items());
-            let releases = releases.map(|(plain, whole)| if has_templates(&plain) { whole } else { plain }.value.clone());
+            let releases =
+                releases.map(|(plain, whole)| if has_templates(&plain) { whole } else { plain }.value.clone());
             let mut value = state.to_json();
             value["releases"] = releases.collect();
             state.value = value.into();
@@ -197,7 +205,8 @@ fn releases(reading: &Reading, states: &[Document], disabled: &[(String, String)
 
 /// What each release comes after: its `needs`, or else the releases that the file before its own waited for.
 fn order(tree: &Tree, listed: &[Listed]) -> Vec<Vec<usize>> {
-    let ids: HashMap<_, _> = listed.iter().enumerate().map(|(at, it)| ((it.state, it.namespace, &*it.name), at)).collect();
+    let ids: HashMap<_, _> =
+        listed.iter().enumerate().map(|(at, it)| ((it.state, it.namespace, &*it.name), at)).collect();
     let mut needs = Vec::new();
     let mut earlier = Vec::new();
     for state in listed.chunk_by(|a, b| a.state == b.state) {
@@ -236,12 +245,14 @@ fn content(tree: &Tree, release: &Listed) -> Content {
     let written = chart.text();
     let is_here = within(base, written).is_some_and(|path| tree.path(path).exists());
     // helmfile takes `repository/chart` for a remote chart unless such a folder exists.
-    let is_local = is_here || written.starts_with(['.', '/']) || written.split('/').count() != 2 && !is_fetched(node, written);
+    let is_local =
+        is_here || written.starts_with(['.', '/']) || written.split('/').count() != 2 && !is_fetched(node, written);
     if written.is_empty() {
         tree.fault(&chart, format!("the release `{}` has no chart", release.name));
     }
     let path = is_local.then(|| tree.follow(&chart, base, written)).flatten();
-    let values = values(tree, node).filter(|_| !node.has_any(&REWRITES) && !node.document.at("helmDefaults.postRenderer").exists());
+    let values = values(tree, node)
+        .filter(|_| !node.has_any(&REWRITES) && !node.document.at("helmDefaults.postRenderer").exists());
     super::values::chart_content(tree, path, &release.name, values)
 }
 

@@ -9,7 +9,8 @@ use super::tree::Tree;
 use crate::oci::Address;
 
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-    let words = r"(?i)(^|[^a-z])(your[-_]?(org|repo|registry|user|actual|git)|change[-_]?me|replace[-_]?(me|with)|placeholder)";
+    let words =
+        r"(?i)(^|[^a-z])(your[-_]?(org|repo|registry|user|actual|git)|change[-_]?me|replace[-_]?(me|with)|placeholder)";
     Regex::new(&format!(r"{words}|\{{\{{|\$\{{|<[^>]*>")).expect("the pattern is valid")
 });
 
@@ -133,9 +134,9 @@ pub fn is_named(url: &str, name: &str) -> bool {
 /// Whether `url` is meant for the pushed bundle: its address, perhaps cut short or with a tag or path added.
 pub fn is_near(url: &str, address: &Address) -> bool {
     let url = normal(url.trim_start_matches("oci://"));
-    [&address.pull, &address.push].into_iter().any(|own| {
-        same(&url, own) || is_under(own, &url) || is_under(&url, own) || url.starts_with(&format!("{own}:"))
-    })
+    [&address.pull, &address.push]
+        .into_iter()
+        .any(|own| same(&url, own) || is_under(own, &url) || is_under(&url, own) || url.starts_with(&format!("{own}:")))
 }
 
 pub fn host(url: &str) -> &str {

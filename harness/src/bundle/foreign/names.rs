@@ -54,7 +54,8 @@ impl Unique {
 pub fn check_acyclic(tree: &Tree, names: &[Node], needs: impl IntoIterator<Item = (usize, usize)>) -> bool {
     let graph: DiGraphMap<usize, ()> = needs.into_iter().collect();
     let groups = petgraph::algo::kosaraju_scc(&graph);
-    let cycles = groups.into_iter().filter(|group| group.len() > 1 || graph.contains_edge(group[0], group[0])).collect_vec();
+    let cycles =
+        groups.into_iter().filter(|group| group.len() > 1 || graph.contains_edge(group[0], group[0])).collect_vec();
     for cycle in &cycles {
         let members = cycle.iter().sorted().map(|&index| &names[index]).collect_vec();
         tree.fault(members[0], format!("dependency cycle: {}", members.iter().map(|name| name.scalar()).join(", ")));

@@ -39,7 +39,10 @@ pub async fn private_copy(
     }
     if !from.is_dir() {
         let fix = if turn.is_some() { "; the command must write to it or to $SHAKEDOWN_OUTPUT" } else { "" };
-        return Err(plan.source.problem("bundle.path", format!("the folder `{}` does not exist{fix}", bundle.path)).into());
+        return Err(plan
+            .source
+            .problem("bundle.path", format!("the folder `{}` does not exist{fix}", bundle.path))
+            .into());
     }
     let shown = plan.source.file.with_file_name("").join(&bundle.path);
     let tree = Tree::new(&work.join("bundle"), &shown);

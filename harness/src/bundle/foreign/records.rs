@@ -42,7 +42,8 @@ pub fn check_files(tree: &Tree, lane: Deployer) {
             let message = format!("the bundle was made for {made_for}, so {lane} cannot install it");
             tree.fault(&info.at("build.deployer"), message);
         }
-        let paths = info.at("layout.releases").items().flat_map(|release| [release.key("path"), release.key("manifest")]);
+        let paths =
+            info.at("layout.releases").items().flat_map(|release| [release.key("path"), release.key("manifest")]);
         for path in paths.chain([info.at("layout.entrypoint")]) {
             tree.follow(&path, Path::new(""), path.text());
         }
@@ -63,7 +64,8 @@ fn check_sum(tree: &Tree, line: &str) -> Result<(), String> {
     let (listed, name) = line.split_once(char::is_whitespace).ok_or("expected a SHA-256 checksum and a path")?;
     let name = name.trim_start().trim_start_matches('*');
     let file = within(Path::new(""), name).ok_or_else(|| format!("the path `{name}` leaves the bundle"))?;
-    let bytes = std::fs::read(tree.path(file)).map_err(|_| format!("`{name}` has a checksum but is not in the bundle"))?;
+    let bytes =
+        std::fs::read(tree.path(file)).map_err(|_| format!("`{name}` has a checksum but is not in the bundle"))?;
     if hex::encode(Sha256::digest(bytes)).eq_ignore_ascii_case(listed) {
         return Ok(());
     }
@@ -76,7 +78,8 @@ pub fn check_releases(tree: &Tree, bundle: &Bundle) {
     for listed in info.at("layout.releases").items().map(|release| release.key("name")) {
         // Deployers and name prefixes put words before a name.
         if !bundle.releases.iter().any(|release| release.name.ends_with(listed.text())) {
-            let message = format!("the release `{}` is listed, but {} would not install it", listed.text(), bundle.deployer);
+            let message =
+                format!("the release `{}` is listed, but {} would not install it", listed.text(), bundle.deployer);
             tree.fault(&listed, message);
         }
     }

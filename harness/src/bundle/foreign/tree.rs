@@ -140,7 +140,9 @@ impl Tree {
     /// Gives objects that a program rendered from `folder` the places where they were most likely written.
     pub fn trace(&self, objects: Vec<Value>, folder: &Path, fallback: &Path) -> Vec<Document> {
         let mut written = HashMap::new();
-        for object in self.plain_objects().iter().filter(|object| object.file.starts_with(folder)).chain(self.plain_objects()) {
+        for object in
+            self.plain_objects().iter().filter(|object| object.file.starts_with(folder)).chain(self.plain_objects())
+        {
             written.entry((object.kind(), object.name())).or_insert(object);
         }
         let trace = |value: Value| {

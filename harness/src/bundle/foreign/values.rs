@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use super::document::Document;
 use super::tree::Tree;
 use crate::bundle::Content;
+use crate::bundle::helm::merge_values;
 
 /// Helm's own limit on an index in `--set`.
 const HIGHEST_INDEX: usize = 65_536;
@@ -24,9 +25,7 @@ impl Default for Values {
 
 impl Values {
     pub fn merge(&mut self, later: &Value) {
-        if later.is_object() {
-            merge(&mut self.0, later);
-        }
+        self.0 = merge_values(&[self.0.take(), later.clone()]);
     }
 
     pub fn merge_file(&mut self, tree: &Tree, file: &Path) {
@@ -73,7 +72,8 @@ pub fn chart_content(tree: &Tree, chart: Option<PathBuf>, helm_name: &str, value
     let is_whole = |chart: &PathBuf| {
         let lists_dependencies = |file: &Document| file.at("dependencies").items().next().is_some();
         let fetches = || {
-            tree.documents(&chart.join("Chart.yaml")).iter().any(lists_dependencies) && !tree.path(chart.join("charts")).is_dir()
+            tree.documents(&chart.join("Chart.yaml")).iter().any(lists_dependencies)
+                && !tree.path(chart.join("charts")).is_dir()
         };
         tree.has(chart) || tree.is_chart(chart) && !fetches()
     };
@@ -81,15 +81,6 @@ pub fn chart_content(tree: &Tree, chart: Option<PathBuf>, helm_name: &str, value
     match chart.filter(is_whole).zip(values) {
         Some((chart, values)) => Content::Chart { path: tree.path(chart), helm_name, values: vec![values.0] },
         None => Content::RemoteChart { helm_name },
-    }
-}
-
-fn merge(base: &mut Value, later: &Value) {
-    match (base, later) {
-        (Value::Object(base), Value::Object(later)) => {
-            later.iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
-        }
-        (base, later) => *base = later.clone(),
     }
 }
 

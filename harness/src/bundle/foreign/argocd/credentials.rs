@@ -3,9 +3,9 @@
 use itertools::Itertools;
 
 use super::source::sources;
+use crate::bundle::foreign::Reading;
 use crate::bundle::foreign::document::{Document, Node};
 use crate::bundle::foreign::location::{host, is_near, normal};
-use crate::bundle::foreign::Reading;
 use crate::model::kinds;
 
 const TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
@@ -21,8 +21,11 @@ impl<'a> Credential<'a> {
     fn of(secret: &'a Document) -> Option<Self> {
         let role = secret.at("metadata.labels").key(TYPE_LABEL).text();
         let (place, url) = secret.entry("url")?;
-        (secret.kind() == kinds::SECRET && ["repo-creds", "repository"].contains(&role))
-            .then_some(Self { place, url, is_prefix: role == "repo-creds" })
+        (secret.kind() == kinds::SECRET && ["repo-creds", "repository"].contains(&role)).then_some(Self {
+            place,
+            url,
+            is_prefix: role == "repo-creds",
+        })
     }
 
     fn covers(&self, url: &str) -> bool {
@@ -44,7 +47,8 @@ pub fn check(reading: &Reading, apps: &[&Document]) {
     let uncovered = urls.iter().filter(|url| !credentials.iter().any(|it| it.covers(url.text()))).collect_vec();
     for credential in credentials.iter().filter(|it| !urls.iter().any(|url| it.covers(url.text()))) {
         if let Some(url) = uncovered.iter().find(|url| host(url.text()) == host(&credential.url)) {
-            let rule = if credential.is_prefix { "a prefix of it" } else { "equal to it, or the Secret a `repo-creds`" };
+            let rule =
+                if credential.is_prefix { "a prefix of it" } else { "equal to it, or the Secret a `repo-creds`" };
             let message = format!(
                 "the credential for `{}` does not cover the source `{}` at {}; its url must be {rule}",
                 credential.url,
@@ -55,7 +59,10 @@ pub fn check(reading: &Reading, apps: &[&Document]) {
         }
     }
     let prefix = format!("oci://{}", address.pull.rsplit_once('/').map_or(&*address.pull, |(prefix, _)| prefix));
-    for url in uncovered.iter().filter(|url| address.plain_http && url.text().starts_with(&format!("oci://{}/", host(&prefix)))) {
+    for url in uncovered
+        .iter()
+        .filter(|url| address.plain_http && url.text().starts_with(&format!("oci://{}/", host(&prefix))))
+    {
         if !url.text().starts_with(&prefix) && !is_near(url.text(), address) {
             let fix = "move it under that prefix, or add a `repo-creds` Secret for it to the bundle";
             tree.fault(url, format!("the credential prefix `{prefix}` does not cover `{}`; {fix}", url.text()));

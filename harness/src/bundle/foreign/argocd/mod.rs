@@ -43,8 +43,10 @@ pub async fn read_files(reading: &Reading<'_>) -> Result<Outcome> {
     }
     let users = apps.iter().skip(usize::from(ours.is_some())).map(|app| &app.document).collect_vec();
     let own_sources = users.iter().flat_map(|app| sources(app)).filter(|source| own.has(source));
-    let named = own_sources
-        .map(|source| Location { url: source.key("repoURL").text().into(), revision: source.key("targetRevision").scalar() });
+    let named = own_sources.map(|source| Location {
+        url: source.key("repoURL").text().into(),
+        revision: source.key("targetRevision").scalar(),
+    });
     let expected = reading.expected(&named.collect_vec());
     check(reading, &own, &users, &expected);
     if expected.is_elsewhere() {
@@ -63,19 +65,29 @@ pub async fn read_files(reading: &Reading<'_>) -> Result<Outcome> {
 pub async fn read_chart(reading: &Reading<'_>) -> Result<Outcome> {
     let Reading { tree, address, .. } = reading;
     let file = Path::new("Chart.yaml");
-    let Some(chart) = tree.has(file).then(|| tree.documents(file).pop()).flatten().filter(|it| it.value.is_object()) else {
+    let Some(chart) = tree.has(file).then(|| tree.documents(file).pop()).flatten().filter(|it| it.value.is_object())
+    else {
         tree.fault_in("", None, "there is no chart here; an argocd-helm bundle has a Chart.yaml at its top");
         return Ok(Outcome::Unreadable);
     };
     let (prefix, name) = address.pull.rsplit_once('/').unwrap_or_default();
     if semver::Version::parse(&address.tag).is_err() {
-        tree.fault(&chart.at("version"), format!("the tag `{}` is not strict semver, so Helm cannot find it", address.tag));
+        tree.fault(
+            &chart.at("version"),
+            format!("the tag `{}` is not strict semver, so Helm cannot find it", address.tag),
+        );
     }
     if chart.at("name").text() != name {
         let old = chart.at("name").scalar();
         if !reading.may_retarget {
-            let why = format!("so its Applications point at `oci://{prefix}/{old}`, but it is pushed to `oci://{}`", address.pull);
-            tree.fault(&chart.at("name"), format!("the chart is named `{old}`, {why}; give it and the config one name"));
+            let why = format!(
+                "so its Applications point at `oci://{prefix}/{old}`, but it is pushed to `oci://{}`",
+                address.pull
+            );
+            tree.fault(
+                &chart.at("name"),
+                format!("the chart is named `{old}`, {why}; give it and the config one name"),
+            );
             return Ok(Outcome::Unreadable);
         }
         tree.verdict()?;
@@ -86,10 +98,13 @@ pub async fn read_chart(reading: &Reading<'_>) -> Result<Outcome> {
         return Ok(Outcome::Rewritten);
     }
     let values = json!({"repoURL": format!("oci://{prefix}"), "targetRevision": address.tag});
-    let rendered = reading.template(&chart.root(), Path::new(""), name, NAMESPACE, std::slice::from_ref(&values)).await?;
+    let rendered =
+        reading.template(&chart.root(), Path::new(""), name, NAMESPACE, std::slice::from_ref(&values)).await?;
     let roots = rendered.into_iter().filter(|object| is_application(reading, object)).collect_vec();
     if roots.iter().filter(|root| root.at("metadata.annotations").key(WAVE).exists()).map(wave).unique().count() > 1 {
-        reading.log.note("Helm creates this chart's Applications all at once, so their sync waves give no order to check");
+        reading
+            .log
+            .note("Helm creates this chart's Applications all at once, so their sync waves give no order to check");
     }
     let own = Own::learn(reading, None);
     let count = roots.len();
@@ -111,7 +126,8 @@ fn is_application(reading: &Reading, object: &Document) -> bool {
 /// The Applications that no other applies and, where only a parent can give them their order or form, one of ours.
 fn roots(reading: &Reading, own: &Own, entry: Option<&Path>) -> (Vec<Document>, Option<Document>) {
     let tree = reading.tree;
-    let apps_in = |file: &Path| tree.objects_in(file).into_iter().filter(|it| is_application(reading, it)).collect_vec();
+    let apps_in =
+        |file: &Path| tree.objects_in(file).into_iter().filter(|it| is_application(reading, it)).collect_vec();
     if let Some(entry) = entry {
         return (apps_in(entry), None);
     }
@@ -129,7 +145,9 @@ fn roots(reading: &Reading, own: &Own, entry: Option<&Path>) -> (Vec<Document>, 
     if !parents.is_empty() {
         // Beside a root, an Application that it leaves out is meant to be left out.
         for index in leaves {
-            reading.log.note(format!("no root Application takes {}, so it is not installed", all[index].file.display()));
+            reading
+                .log
+                .note(format!("no root Application takes {}, so it is not installed", all[index].file.display()));
         }
         return (parents.into_iter().map(|index| all[index].clone()).collect(), None);
     }
@@ -190,7 +208,8 @@ async fn walk(reading: &Reading<'_>, own: &Own<'_>, roots: Vec<Document>) -> Res
     let mut next = 0;
     while let Some(document) = apps.get(next).map(|app| app.document.clone()) {
         let found = source::read(reading, own, &document).await?;
-        let (children, others): (Vec<_>, Vec<_>) = found.objects.into_iter().partition(|it| is_application(reading, it));
+        let (children, others): (Vec<_>, Vec<_>) =
+            found.objects.into_iter().partition(|it| is_application(reading, it));
         let namespace = document.at("spec.destination.namespace").or(NAMESPACE);
         let is_parent = !children.is_empty();
         apps[next].children = children.into_iter().filter_map(|child| add(&mut apps, child, namespace)).collect();
@@ -229,7 +248,8 @@ fn is_automated(app: &Document) -> bool {
 /// The roots, after the projects and credentials that they need and that no Application applies.
 fn entry_objects(reading: &Reading, roots: &[Document], apps: &[App]) -> Vec<Value> {
     let applied = |object: &Document| {
-        apps.iter().any(|app| matches!(&app.content, Some(Content::Manifests(objects)) if objects.contains(&object.value)))
+        apps.iter()
+            .any(|app| matches!(&app.content, Some(Content::Manifests(objects)) if objects.contains(&object.value)))
     };
     let is_needed = |object: &&Document| {
         let is_project = object.kind() == kinds::APP_PROJECT;
@@ -252,11 +272,13 @@ fn entry_objects(reading: &Reading, roots: &[Document], apps: &[App]) -> Vec<Val
 
 fn bundle(reading: &Reading, deployer: Deployer, entry: Entry, apps: &[App], roots: usize) -> Bundle {
     let mut unique = names::Unique::default();
-    let names = apps.iter().map(|app| app.content.as_ref().map(|_| unique.take(&app.id.name, &app.id.namespace))).collect_vec();
+    let names =
+        apps.iter().map(|app| app.content.as_ref().map(|_| unique.take(&app.id.name, &app.id.namespace))).collect_vec();
     // Children come after their parents, so one pass backwards gathers each Application's releases...
     let mut within = vec![Vec::new(); apps.len()];
     for (index, app) in apps.iter().enumerate().rev() {
-        within[index] = names[index].iter().chain(app.children.iter().flat_map(|&child| &within[child])).cloned().collect();
+        within[index] =
+            names[index].iter().chain(app.children.iter().flat_map(|&child| &within[child])).cloned().collect();
     }
     // ...and one pass forwards hands each wave the releases of the wave before it.
     let mut needs = vec![Vec::new(); apps.len()];

@@ -29,17 +29,21 @@ pub fn retarget(tree: &Tree, from: &Location, to: &Location) -> Result<bool> {
     let url = regex::escape(from.url.trim_end_matches('/').trim_end_matches(".git"));
     let url = Regex::new(&format!(r#"(?mR){url}(?:\.git)?/?(["'\s,}}]|$)"#)).or_cannot("match the bundle's URL")?;
     let revision = regex::escape(&from.revision);
-    let revision = format!(r#"(?mR)((?:targetRevision|revision):[ \t]*)["']?(?:{revision}|HEAD)["']?([ \t]*(?:[,}}#]|$))"#);
+    let revision =
+        format!(r#"(?mR)((?:targetRevision|revision):[ \t]*)["']?(?:{revision}|HEAD)["']?([ \t]*(?:[,}}#]|$))"#);
     let revision = Regex::new(&revision).or_cannot("match the bundle's revision")?;
     let all = tree.files("".as_ref(), |_| true);
     for chart in all.iter().filter(|file| file.ends_with("Chart.yaml")).filter_map(|file| file.parent()) {
         if !super::source::renders_applications(tree, chart) {
             continue;
         }
-        for file in all.iter().filter(|file| file.starts_with(chart) && (is_yaml(file) || file.ends_with("_helpers.tpl"))) {
+        for file in
+            all.iter().filter(|file| file.starts_with(chart) && (is_yaml(file) || file.ends_with("_helpers.tpl")))
+        {
             let text = tree.text(file);
             let text = url.replace_all(&text, |found: &Captures| format!("{}{}", to.url, &found[1]));
-            let text = revision.replace_all(&text, |found: &Captures| format!("{}{}{}", &found[1], to.revision, &found[2]));
+            let text =
+                revision.replace_all(&text, |found: &Captures| format!("{}{}{}", &found[1], to.revision, &found[2]));
             files::write(&tree.path(file), text.as_bytes())?;
         }
     }
@@ -57,7 +61,12 @@ fn moved(tree: &Tree, document: &Document, from: &Location, to: &Location, inlin
         let mut moved = source.value.clone();
         if let Some(values) = inline_values(tree, &source, is_own) {
             *inlined = true;
-            moved["helm"] = source.key("helm").value.as_object().into_iter().flatten()
+            moved["helm"] = source
+                .key("helm")
+                .value
+                .as_object()
+                .into_iter()
+                .flatten()
                 .filter(|(key, _)| !["valueFiles", "values"].contains(&key.as_str()))
                 .map(|(key, value)| (key.clone(), value.clone()))
                 .chain([("valuesObject".into(), values.0)])

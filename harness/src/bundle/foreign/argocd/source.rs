@@ -148,7 +148,9 @@ pub async fn read(reading: &Reading<'_>, own: &Own<'_>, app: &Document) -> Resul
         }
         let unknown = Some(Content::RemoteChart { helm_name: name.scalar() });
         match folder.zip(style) {
-            Some((file, _)) if tree.has(&file) => tree.fault(&path, format!("`{}` is a file, not a folder", path.text())),
+            Some((file, _)) if tree.has(&file) => {
+                tree.fault(&path, format!("`{}` is a file, not a folder", path.text()))
+            }
             Some((folder, Style::Helm)) if !tree.is_chart(&folder) => {
                 tree.fault(&path, format!("`{}` has Helm settings but no Chart.yaml", path.text()));
             }
@@ -237,9 +239,9 @@ fn edit(kustomization: &mut Value, settings: &Node) {
             edited.merge(&json!({key: settings.key(key).value}));
         }
     }
-    let labels = Some(settings.key("commonLabels")).filter(Node::exists).map(|labels| {
-        json!({"pairs": labels.value, "includeSelectors": !settings.key("labelWithoutSelector").is_true()})
-    });
+    let labels = Some(settings.key("commonLabels")).filter(Node::exists).map(
+        |labels| json!({"pairs": labels.value, "includeSelectors": !settings.key("labelWithoutSelector").is_true()}),
+    );
     let replica = |entry: Node| json!({"name": entry.key("name").value, "count": typed(&entry.key("count").scalar())});
     let copied = |key| settings.key(key).items().map(|entry| entry.value.clone()).collect_vec();
     let additions = [

@@ -50,7 +50,8 @@ pub fn prepare_top(tree: &Tree, own: &Own) -> Result<bool> {
     }
     let all = resources(tree, top);
     let folders = all.iter().filter(|resource| !tree.has(resource));
-    let inputs = folders.map(|folder| (folder, kustomization::inputs(&quiet, vec![folder.clone()]).files)).collect_vec();
+    let inputs =
+        folders.map(|folder| (folder, kustomization::inputs(&quiet, vec![folder.clone()]).files)).collect_vec();
     let is_wanted = |resource: &&PathBuf| {
         let file = kustomization::file_in(tree, resource).unwrap_or_else(|| resource.to_path_buf());
         let is_a_base = inputs.iter().any(|(folder, files)| folder != resource && files.contains(&file));
@@ -59,7 +60,9 @@ pub fn prepare_top(tree: &Tree, own: &Own) -> Result<bool> {
         }
         match inputs.iter().find(|(folder, _)| folder == resource) {
             // Where Kustomizations choose among overlays, the others are not meant to be applied.
-            Some((_, files)) if ordered => nested.iter().any(|it| files.contains(&it.file) && !taken.contains(&it.file)),
+            Some((_, files)) if ordered => {
+                nested.iter().any(|it| files.contains(&it.file) && !taken.contains(&it.file))
+            }
             Some(_) => true,
             None => !taken.contains(&file) && !tree.objects_in(&file).is_empty(),
         }
@@ -68,7 +71,8 @@ pub fn prepare_top(tree: &Tree, own: &Own) -> Result<bool> {
     if wanted.len() == all.len() || wanted.is_empty() {
         return Ok(false);
     }
-    let listing = json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": wanted});
+    let listing =
+        json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": wanted});
     crate::files::write(&tree.path("kustomization.yaml"), crate::yaml::to_string(&listing))?;
     Ok(true)
 }

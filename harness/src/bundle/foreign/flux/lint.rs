@@ -39,13 +39,16 @@ fn check_references(tree: &Tree, own: &Own, objects: &Objects, object: &Applied)
     }
     for reference in &references {
         let id = reference.id(&object.id.namespace);
-        let is_generated = id.kind == kinds::EXTERNAL_ARTIFACT && release::generated(objects, &id.namespace, &id.name).is_some();
+        let is_generated =
+            id.kind == kinds::EXTERNAL_ARTIFACT && release::generated(objects, &id.namespace, &id.name).is_some();
         match objects.get(&id) {
             _ if id.kind == kinds::OCI_REPOSITORY && reference.node.path == "spec.chart.spec.sourceRef" => {
                 let fix = "use `chartRef`, with an ArtifactGenerator for a chart in the bundle";
                 tree.fault(&reference.node, format!("`chart` cannot come from an OCIRepository; {fix}"));
             }
-            Some(source) if reference.node.path == "spec.chartRef" => check_chart_tag(tree, &source.document.at("spec.ref.tag")),
+            Some(source) if reference.node.path == "spec.chartRef" => {
+                check_chart_tag(tree, &source.document.at("spec.ref.tag"))
+            }
             None if !is_generated && !own.serves(reference) => {
                 let known = objects.of_kind(id.kind.clone()).map(|source| &*source.id.name);
                 let fix = did_you_mean(&id.name, known);
@@ -66,7 +69,8 @@ fn check_references(tree: &Tree, own: &Own, objects: &Objects, object: &Applied)
 fn check_chart_tag(tree: &Tree, tag: &Node) {
     let core = tag.text().trim_start_matches('v').split(['-', '_', '+']).next().unwrap_or_default();
     if !core.is_empty() && core.bytes().all(|byte| byte.is_ascii_digit()) {
-        let why = format!("Flux reads the tag `{}` as the version {core}.0.0, and refuses a chart of any other", tag.text());
+        let why =
+            format!("Flux reads the tag `{}` as the version {core}.0.0, and refuses a chart of any other", tag.text());
         tree.fault(tag, format!("{why}; use the chart's version, a digest, or a tag that begins with a word"));
     }
 }

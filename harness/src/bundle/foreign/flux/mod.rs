@@ -69,7 +69,9 @@ pub async fn read(reading: &Reading<'_>) -> Result<Outcome> {
     let tree = reading.tree;
     let own = Own::learn(reading);
     if layout::prepare_top(tree, &own)? {
-        reading.log.setting_changed("a kustomization.yaml that lists the bundle's top-level objects was added to the pushed copy");
+        reading.log.setting_changed(
+            "a kustomization.yaml that lists the bundle's top-level objects was added to the pushed copy",
+        );
     }
     let (name, source_name) = entry_names(reading, &own);
     let objects = walk(reading, &own, entry_kustomization(&name, &source_name)).await?;
@@ -88,31 +90,45 @@ pub async fn read(reading: &Reading<'_>) -> Result<Outcome> {
     for source in &defined {
         expected.check(tree, &source.document.at("spec.url"), &revision(&source.document));
     }
-    let served = || objects.list.iter().flat_map(|it| references(&it.document).into_iter().map(move |source| (it, source)));
+    let served =
+        || objects.list.iter().flat_map(|it| references(&it.document).into_iter().map(move |source| (it, source)));
     let from_git = served().find(|(_, source)| own.serves(source) && source.kind() == kinds::GIT_REPOSITORY);
     if from_git.is_some() || expected.is_elsewhere() || reading.may_retarget && !defined.is_empty() {
         check_movable(reading, &own, &objects);
         tree.verdict()?;
         retarget::retarget(tree, &own)?;
-        let from = from_git.map_or(expected.location.url, |(object, source)| source.id(&object.id.namespace).to_string());
+        let from =
+            from_git.map_or(expected.location.url, |(object, source)| source.id(&object.id.namespace).to_string());
         reading.log_retargeted(&from);
         return Ok(Outcome::Rewritten);
     }
-    let wanted = served().filter(|(_, source)| own.serves(source)).map(|(object, source)| source.id(&object.id.namespace));
+    let wanted =
+        served().filter(|(_, source)| own.serves(source)).map(|(object, source)| source.id(&object.id.namespace));
     let sources: BTreeSet<_> = wanted.filter(|id| objects.get(id).is_none()).collect();
     let namespaces = sources.iter().map(|id| &id.namespace).filter(|name| *name != NAMESPACE).unique();
-    let namespaces = namespaces.map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+    let namespaces =
+        namespaces.map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
     let entry = Entry::Flux {
-        objects: namespaces.chain(sources.iter().map(|id| entry_source(reading, id))).chain([objects.list[0].document.to_json()]).collect(),
+        objects: namespaces
+            .chain(sources.iter().map(|id| entry_source(reading, id)))
+            .chain([objects.list[0].document.to_json()])
+            .collect(),
         needs_source_watcher: objects.of_kind(kinds::ARTIFACT_GENERATOR).next().is_some(),
     };
     // A HelmRepository of type `oci` is only an address, and never gets a status.
     let has_status = |object: &Applied| is_flux(&object.id.kind) && object.document.at("spec.type").text() != "oci";
     let awaited = objects.list.iter().zip(&releases).filter(|(object, _)| has_status(object));
-    let awaited = awaited.map(|(object, release)| (object.id.clone(), release.as_ref().map(|release| release.name.clone())));
+    let awaited =
+        awaited.map(|(object, release)| (object.id.clone(), release.as_ref().map(|release| release.name.clone())));
     let awaited = sources.into_iter().map(|id| (id, None)).chain(awaited).collect();
     let releases = releases.into_iter().flatten().collect();
-    Ok(Outcome::Read(Bundle { deployer: crate::model::Deployer::Flux, dir: tree.dir.clone(), entry, releases, awaited }))
+    Ok(Outcome::Read(Bundle {
+        deployer: crate::model::Deployer::Flux,
+        dir: tree.dir.clone(),
+        entry,
+        releases,
+        awaited,
+    }))
 }
 
 /// The part of a source's `ref` that Flux follows.
@@ -180,10 +196,15 @@ fn entry_source(reading: &Reading, id: &ObjectId) -> Value {
 
 async fn walk(reading: &Reading<'_>, own: &Own<'_>, entry: Document) -> Result<Objects> {
     let id = entry.id(NAMESPACE);
-    let mut objects = Objects { index: [(id.clone(), 0)].into(), list: vec![Applied { document: entry, id, parent: 0 }] };
+    let mut objects =
+        Objects { index: [(id.clone(), 0)].into(), list: vec![Applied { document: entry, id, parent: 0 }] };
     let mut next = 0;
     while next < objects.list.len() {
-        let built = if objects.list[next].id.kind == kinds::KUSTOMIZATION { build(reading, own, &objects, next).await? } else { Vec::new() };
+        let built = if objects.list[next].id.kind == kinds::KUSTOMIZATION {
+            build(reading, own, &objects, next).await?
+        } else {
+            Vec::new()
+        };
         for document in built {
             let id = document.id("");
             let name = document.at("metadata.name");
@@ -212,10 +233,14 @@ async fn build(reading: &Reading<'_>, own: &Own<'_>, objects: &Objects, index: u
     let (tree, Applied { document, id, .. }) = (reading.tree, &objects.list[index]);
     let path = document.at("spec.path");
     if !references(document).iter().any(|source| own.serves(source)) {
-        reading.log.note(format!("{id} takes its objects from outside the bundle, so only Flux can tell whether they are ready"));
+        reading.log.note(format!(
+            "{id} takes its objects from outside the bundle, so only Flux can tell whether they are ready"
+        ));
         return Ok(Vec::new());
     }
-    let Some(folder) = tree.follow(&path, Path::new(""), path.text().trim_start_matches('/')) else { return Ok(Vec::new()) };
+    let Some(folder) = tree.follow(&path, Path::new(""), path.text().trim_start_matches('/')) else {
+        return Ok(Vec::new());
+    };
     let inputs = kustomization::inputs(tree, layout::resources(tree, &folder));
     if !inputs.transforms && !document.at("spec").has_any(&TRANSFORMS) {
         return Ok(inputs.objects);
@@ -248,7 +273,8 @@ fn releases(reading: &Reading, own: &Own, objects: &Objects) -> Vec<Option<Relea
     for (index, objects) in manifests.into_iter().enumerate().filter(|(_, objects)| !objects.is_empty()) {
         contents[index] = Some(Content::Manifests(objects));
     }
-    let declared = list.iter().map(|it| if is_flux(&it.id.kind) { lint::dependencies(tree, objects, it) } else { Vec::new() });
+    let declared =
+        list.iter().map(|it| if is_flux(&it.id.kind) { lint::dependencies(tree, objects, it) } else { Vec::new() });
     let declared = declared.collect_vec();
     let edges = declared.iter().enumerate().flat_map(|(at, needs)| needs.iter().map(move |&need| (at, need)));
     names::check_acyclic(tree, &list.iter().map(|it| it.document.at("metadata.name")).collect_vec(), edges);
@@ -267,15 +293,21 @@ fn releases(reading: &Reading, own: &Own, objects: &Objects) -> Vec<Option<Relea
     let mut unique = names::Unique::default();
     let named = (0..list.len()).filter(|&index| contents[index].is_some());
     let named = named.sorted_by_key(|&index| list[index].id.kind != kinds::HELM_RELEASE);
-    let taken: HashMap<_, _> = named.map(|index| (index, unique.take(&list[index].id.name, &list[index].id.namespace))).collect();
+    let taken: HashMap<_, _> =
+        named.map(|index| (index, unique.take(&list[index].id.name, &list[index].id.namespace))).collect();
     // `disableWait` is the author's word that nothing needs that release to be ready.
-    let stands = |need: usize| taken.contains_key(&need) && !list[need].document.at("spec.install.disableWait").is_true();
+    let stands =
+        |need: usize| taken.contains_key(&need) && !list[need].document.at("spec.install.disableWait").is_true();
     let release = |(index, content): (usize, Option<Content>)| {
         Some(Release {
             content: content?,
             name: taken[&index].clone(),
             namespace: list[index].document.at("spec.targetNamespace").or(&list[index].id.namespace).into(),
-            needs: names::skipping(&needs, index, stands).iter().filter(|need| **need != index).map(|need| taken[need].clone()).collect(),
+            needs: names::skipping(&needs, index, stands)
+                .iter()
+                .filter(|need| **need != index)
+                .map(|need| taken[need].clone())
+                .collect(),
             policy: None,
         })
     };

@@ -9,9 +9,9 @@ use super::source::{Own, copied, references};
 use super::{Applied, Objects};
 use crate::bundle::Content;
 use crate::bundle::foreign::document::{Document, Node};
+use crate::bundle::foreign::names;
 use crate::bundle::foreign::tree::{Tree, within};
 use crate::bundle::foreign::values::{Values, chart_content, typed};
-use crate::bundle::foreign::names;
 use crate::model::{GroupKind, kinds};
 
 pub fn content(tree: &Tree, own: &Own, objects: &Objects, release: &Applied) -> Content {
@@ -38,7 +38,9 @@ fn helm_name(release: &Document) -> String {
 /// The artifact of this name, among those that the bundle's ArtifactGenerators make.
 pub fn generated<'a>(objects: &'a Objects, namespace: &str, name: &str) -> Option<Node<'a>> {
     let generators = objects.of_kind(kinds::ARTIFACT_GENERATOR).filter(|generator| generator.id.namespace == namespace);
-    generators.flat_map(|it| it.document.at("spec.artifacts").items()).find(|artifact| artifact.key("name").text() == name)
+    generators
+        .flat_map(|it| it.document.at("spec.artifacts").items())
+        .find(|artifact| artifact.key("name").text() == name)
 }
 
 /// The chart's place in the bundle, if it has one.

@@ -31,7 +31,9 @@ fn moved(own: &Own, document: &Document) -> Vec<Value> {
         if document.kind() == kinds::HELM_RELEASE {
             return through_a_generator(document, reference.path);
         }
-        if let Some(source) = value.pointer_mut(&format!("/{}", reference.node.path.replace('.', "/"))).and_then(Value::as_object_mut) {
+        if let Some(source) =
+            value.pointer_mut(&format!("/{}", reference.node.path.replace('.', "/"))).and_then(Value::as_object_mut)
+        {
             source.insert("kind".into(), "OCIRepository".into());
         }
     }

@@ -39,7 +39,10 @@ pub fn references(object: &Document) -> Vec<Reference<'_>> {
     let all = if kind == kinds::KUSTOMIZATION {
         vec![reference("spec.sourceRef", object.at("spec.path").text())]
     } else if kind == kinds::HELM_RELEASE {
-        vec![reference("spec.chart.spec.sourceRef", object.at("spec.chart.spec.chart").text()), reference("spec.chartRef", "")]
+        vec![
+            reference("spec.chart.spec.sourceRef", object.at("spec.chart.spec.chart").text()),
+            reference("spec.chartRef", ""),
+        ]
     } else if kind == kinds::ARTIFACT_GENERATOR {
         let with_path = |node: Node<'_>| {
             let mut copies = object.at("spec.artifacts").items().flat_map(|artifact| artifact.key("copy").items());
@@ -56,7 +59,8 @@ pub fn references(object: &Document) -> Vec<Reference<'_>> {
 /// The alias in a copy's `from: "@alias/path/**"`, and the path up to its first wildcard.
 pub fn copied<'a>(copy: &Node<'a>) -> Option<(&'a str, &'a str)> {
     let (alias, path) = copy.key("from").text().strip_prefix('@')?.split_once('/')?;
-    let fixed = path.find(['*', '?', '[', '{']).map_or(path, |at| path[..at].rsplit_once('/').map_or("", |(folder, _)| folder));
+    let fixed =
+        path.find(['*', '?', '[', '{']).map_or(path, |at| path[..at].rsplit_once('/').map_or("", |(folder, _)| folder));
     Some((alias, fixed))
 }
 
@@ -85,7 +89,8 @@ impl<'a> Own<'a> {
                 || name == BOOTSTRAP
                 || self.used.contains(&(kind.clone(), name.into()))
         };
-        [kinds::OCI_REPOSITORY, kinds::GIT_REPOSITORY].contains(kind) && self.defined.get(&(kind.clone(), name)).is_none_or(is_ours)
+        [kinds::OCI_REPOSITORY, kinds::GIT_REPOSITORY].contains(kind)
+            && self.defined.get(&(kind.clone(), name)).is_none_or(is_ours)
     }
 
     /// A `chartRef` takes a whole artifact as the chart, so it never means the bundle.
