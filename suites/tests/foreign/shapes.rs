@@ -206,7 +206,10 @@ spec: {{interval: 10m, prune: true, wait: true, {source}, {rest}}}
     sandbox.write("bundle/cluster/infra.yaml", nested("infra", "path: ./infra"));
     let rest = "path: ./apps/prod, dependsOn: [{name: infra}], postBuild: {substitute: {FLAVOUR: plain}}";
     sandbox.write("bundle/cluster/app.yaml", nested("app", rest));
-    sandbox.write("bundle/infra/base.yaml", helm_release("base", &format!("chart: {{spec: {{chart: ./charts/base, {source}}}}}")));
+    sandbox.write(
+        "bundle/infra/base.yaml",
+        helm_release("base", &format!("chart: {{spec: {{chart: ./charts/base, {source}}}}}")),
+    );
     chart(sandbox, "charts/base", "base");
     let objects = "apiVersion: v1\nkind: Namespace\nmetadata: {name: app}\n---\n\
                    apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: app-${FLAVOUR}\n";

@@ -234,8 +234,7 @@ fn order(tree: &Tree, listed: &[Listed]) -> Vec<Vec<usize>> {
             earlier = awaited;
         }
     }
-    let edges = needs.iter().enumerate().flat_map(|(at, needs)| needs.iter().map(move |&need| (at, need)));
-    names::check_acyclic(tree, &listed.iter().map(|release| release.node.key("name")).collect_vec(), edges);
+    names::check_acyclic(tree, &listed.iter().map(|release| release.node.key("name")).collect_vec(), &needs);
     needs
 }
 

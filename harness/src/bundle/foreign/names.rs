@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use itertools::Itertools;
-use petgraph::graphmap::DiGraphMap;
+use petgraph::graph::DiGraph;
 
 use super::document::{Document, Node};
 use super::tree::Tree;
+use crate::config::component::is_dns_label;
 
 /// The deployers put their objects' names in labels.
 pub const LONGEST_NAME: usize = 63;
@@ -15,14 +16,10 @@ pub const LONGEST_HELM_NAME: usize = 53;
 /// Reports a name that is not a DNS name of at most `longest` characters.
 pub fn check(tree: &Tree, node: &Node, longest: usize) {
     let name = node.scalar();
-    let is_label = |label: &str| {
-        let allowed = label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
-        allowed && !label.is_empty() && !label.starts_with('-') && !label.ends_with('-')
-    };
     if name.len() > longest {
         let what = if longest == LONGEST_HELM_NAME { "a Helm release's name" } else { "a name that goes into labels" };
         tree.fault(node, format!("`{name}` is too long: {} characters, and {what} may have {longest}", name.len()));
-    } else if !name.split('.').all(is_label) {
+    } else if !name.split('.').all(|label| is_dns_label(label, longest)) {
         tree.fault(node, format!("`{name}` is not a valid name; use lower-case letters, digits and `-`"));
     }
 }
@@ -50,17 +47,16 @@ impl Unique {
     }
 }
 
-/// Reports each cycle among `needs`, whose pairs are indexes into `names`. Returns whether there is none.
-pub fn check_acyclic(tree: &Tree, names: &[Node], needs: impl IntoIterator<Item = (usize, usize)>) -> bool {
-    let graph: DiGraphMap<usize, ()> = needs.into_iter().collect();
+/// Reports each cycle among `needs`, which holds indexes into `names` for each of them.
+pub fn check_acyclic(tree: &Tree, names: &[Node], needs: &[Vec<usize>]) {
+    let edges = needs.iter().enumerate().flat_map(|(at, needs)| needs.iter().map(move |&need| (at, need)));
+    let graph = DiGraph::<(), (), usize>::from_edges(edges);
     let groups = petgraph::algo::kosaraju_scc(&graph);
-    let cycles =
-        groups.into_iter().filter(|group| group.len() > 1 || graph.contains_edge(group[0], group[0])).collect_vec();
-    for cycle in &cycles {
-        let members = cycle.iter().sorted().map(|&index| &names[index]).collect_vec();
+    let cycles = groups.into_iter().filter(|group| group.len() > 1 || graph.contains_edge(group[0], group[0]));
+    for cycle in cycles {
+        let members = cycle.iter().sorted().map(|node| &names[node.index()]).collect_vec();
         tree.fault(members[0], format!("dependency cycle: {}", members.iter().map(|name| name.scalar()).join(", ")));
     }
-    cycles.is_empty()
 }
 
 /// Replaces each need for which `stands` is false with that one's own needs.

@@ -276,8 +276,7 @@ fn releases(reading: &Reading, own: &Own, objects: &Objects) -> Vec<Option<Relea
     let declared =
         list.iter().map(|it| if is_flux(&it.id.kind) { lint::dependencies(tree, objects, it) } else { Vec::new() });
     let declared = declared.collect_vec();
-    let edges = declared.iter().enumerate().flat_map(|(at, needs)| needs.iter().map(move |&need| (at, need)));
-    names::check_acyclic(tree, &list.iter().map(|it| it.document.at("metadata.name")).collect_vec(), edges);
+    names::check_acyclic(tree, &list.iter().map(|it| it.document.at("metadata.name")).collect_vec(), &declared);
     // To need a Kustomization is to need all that it applies, and what it needs, its objects need too.
     let mut within = (0..list.len()).map(|index| vec![index]).collect_vec();
     for (index, object) in list.iter().enumerate().skip(1).rev().filter(|(_, it)| is_flux(&it.id.kind)) {
