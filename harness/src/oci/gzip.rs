@@ -13,7 +13,8 @@ use flate2::{Compress, Compression, Crc, FlushCompress};
 const BLOCK: usize = 256 << 10;
 /// How far back deflate can refer.
 const WINDOW: usize = 32 << 10;
-const LEVEL: u32 = 4;
+/// On charts and CRDs this is within 4% of the size of `gzip -6`. Level 4 is up to 12% larger, and only a sixth faster.
+const LEVEL: u32 = 5;
 /// Bounds memory on large machines.
 const MOST_IN_FLIGHT: usize = 32;
 /// Deflate, with no name, time or operating system.
