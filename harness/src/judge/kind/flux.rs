@@ -1,0 +1,210 @@
+//! Flux's sources, Kustomizations and HelmReleases.
+
+use super::{generation, is_false, is_true, not_observed, reason_or, said};
+use crate::judge::Reason;
+use crate::judge::complaint::{self, Meaning};
+use crate::judge::revision::{Pin, old_revision, same};
+use crate::judge::view::View;
+use crate::model::{Field, Finding, GroupKind, Object, ObjectId, State, kinds};
+
+const SOURCES: &str = "source.toolkit.fluxcd.io";
+
+pub fn is_flux(kind: &GroupKind) -> bool {
+    kind.group == SOURCES || is_installer(kind)
+}
+
+/// Whether objects of this kind apply something, as sources do not.
+pub fn is_installer(kind: &GroupKind) -> bool {
+    *kind == kinds::KUSTOMIZATION || *kind == kinds::HELM_RELEASE
+}
+
+pub fn judge(view: &View, object: &Object) -> Option<Finding> {
+    // No controller reconciles these: they only hold a URL.
+    if *object.kind() == kinds::HELM_REPOSITORY && object.at("spec.type").text() == "oci" {
+        return None;
+    }
+    let finding = unready(view, object)?;
+    if !object.at("spec.suspend").is_true() {
+        return Some(finding);
+    }
+    let message = format!("is suspended, so this will not change: {}; resume it with `flux resume`", finding.message);
+    Some(Finding { state: State::Fail, reason: "Suspended".into(), message, ..finding })
+}
+
+/// The generation that a condition is about. The status's own lags during failures, and runs ahead when suspended.
+fn seen_generation(object: &Object, condition: Field) -> Option<i64> {
+    condition.key("observedGeneration").int().or(object.at("status.observedGeneration").int())
+}
+
+fn is_current(object: &Object, condition: Field) -> bool {
+    condition.exists() && seen_generation(object, condition).is_some_and(|seen| seen >= generation(object))
+}
+
+fn unready(view: &View, object: &Object) -> Option<Finding> {
+    let id = object.id();
+    let current = |name| Some(object.condition(name)).filter(|condition| is_current(object, *condition));
+    let stalled = current("Stalled").filter(|stalled| is_true(*stalled));
+    let reconciling = current("Reconciling").filter(|reconciling| is_true(*reconciling));
+    let Some(ready) = current("Ready").or(stalled) else {
+        let seen = seen_generation(object, object.condition("Ready"));
+        return Some(
+            reconciling.map_or_else(|| not_observed(object, seen), |work| Reason::Progressing.of(id, said(work))),
+        );
+    };
+    let is_ready = is_true(ready) && stalled.is_none();
+    if let Some(finding) = behind_source(view, object, is_ready) {
+        return Some(finding);
+    }
+    let behind = pin(view, object).filter(|pin| view.revision.is_behind(pin));
+    if let Some(pin) = behind.filter(|pin| is_ready || (is_installer(object.kind()) && !pin.observed.is_empty())) {
+        return Some(view.revision.finding(id, &pin));
+    }
+    // After a rollback or uninstall, Ready tells of that, and only Released of the error.
+    let release_error = current("Released").filter(|released| is_false(*released) && !is_ready);
+    let fetch_error = current("FetchFailed").filter(|failed| is_true(*failed));
+    let error = release_error.or(fetch_error).or(Some(ready).filter(|ready| is_false(*ready)));
+    if let Some(stalled) = stalled {
+        let detail = error.filter(|error| error.key("message") != stalled.key("message"));
+        let text = said(stalled) + &detail.map(|error| format!("; {}", said(error))).unwrap_or_default();
+        let read = complaint::finding(id, &text, Meaning::Passing(Reason::Retrying));
+        let reason = if read.state == State::Fail { &read.reason } else { reason_or(stalled, "Stalled") }.to_owned();
+        return Some(Finding { state: State::Fail, reason, ..read });
+    }
+    if let Some(error) = error {
+        return Some(retried_error(id, error));
+    }
+    if !is_ready || is_true(object.condition("Reconciling")) {
+        return Some(Reason::Progressing.of(id, said(reconciling.unwrap_or(ready))));
+    }
+    let seen = object.at("status.observedGeneration").int();
+    if seen.is_some_and(|seen| seen < generation(object)) {
+        return Some(not_observed(object, seen));
+    }
+    not_as_specified(object)
+}
+
+/// An error that the controller keeps retrying, whether or not that can help.
+fn retried_error(id: &ObjectId, error: Field) -> Finding {
+    let text = said(error);
+    let otherwise = match error.key("reason").text() {
+        "DependencyNotReady" | "SourceNotReady" => return Reason::Waiting.of(id, text),
+        "HealthCheckFailed" if text.contains("stalled resources") => {
+            return Finding::new(id, State::Fail, "HealthCheckFailed", text);
+        }
+        "HealthCheckFailed" => return Reason::NotReady.of(id, text),
+        // The ConfigMap or Secret with the variables may be on its way.
+        "BuildFailed" if text.contains("substitute from") => return Reason::Retrying.of(id, text),
+        "BuildFailed" => Meaning::Final("RenderFailed"),
+        "ChartMutateError" => Meaning::Final("ChartMutateError"),
+        "OCIArtifactLayerOperationFailed" => Meaning::Final("BadArtifact"),
+        "AuthenticationFailed" if !text.contains("not found") => Meaning::Passing(Reason::Unauthorized),
+        _ => Meaning::Passing(Reason::Retrying),
+    };
+    complaint::finding(id, &text, otherwise)
+}
+
+fn newest_release(release: &Object) -> Field<'_> {
+    release.at("status.history").items().next().unwrap_or_default()
+}
+
+/// The revision of its source that the object last worked on or, if it is ready, that it installed.
+fn consumed(object: &Object, is_ready: bool) -> &str {
+    let status = object.at("status");
+    let newest = newest_release(object);
+    let candidates = match object.kind().kind.as_ref() {
+        "Kustomization" if is_ready => [status.key("lastAppliedRevision"), Field::default()],
+        "Kustomization" => [status.key("lastAttemptedRevision"), Field::default()],
+        "HelmRelease" if object.at("spec.chartRef.kind").text() == "OCIRepository" => {
+            [status.key("lastAttemptedRevisionDigest"), newest.key("ociDigest")]
+        }
+        "HelmRelease" if is_ready => [newest.key("chartVersion"), status.key("lastAttemptedRevision")],
+        "HelmRelease" => [status.key("lastAttemptedRevision"), Field::default()],
+        _ => [status.key("observedSourceArtifactRevision"), Field::default()],
+    };
+    candidates.into_iter().find_map(Field::str).unwrap_or_default()
+}
+
+/// The finding for an object whose state, good or bad, comes from an artifact that is not the wanted one.
+fn behind_source(view: &View, object: &Object, is_ready: bool) -> Option<Finding> {
+    let source = view.snapshot.get(&source(object)?)?;
+    let (offered, have) = (source.at("status.artifact.revision").str()?, consumed(object, is_ready));
+    if is_ready {
+        let must_tell = *object.kind() == kinds::KUSTOMIZATION;
+        return ((must_tell || !have.is_empty()) && !same(have, offered))
+            .then(|| old_revision(object.id(), offered, have));
+    }
+    let will_change = !is_current(source, source.condition("Ready"))
+        || pin(view, source).is_some_and(|pin| view.revision.is_behind(&pin));
+    if will_change {
+        return Some(Reason::Waiting.of(object.id(), format!("its source {} is not up to date", source.id())));
+    }
+    // A path that is missing is reported before the attempt is recorded, but Reconciling names the revision.
+    let has_tried = same(have, offered) || object.condition("Reconciling").key("message").text().contains(offered);
+    let is_queued = object.condition("Ready").key("reason").text() == "DependencyNotReady";
+    (!have.is_empty() && !has_tried && !is_queued).then(|| old_revision(object.id(), offered, have))
+}
+
+/// The finding for a Ready object whose record contradicts its spec.
+fn not_as_specified(object: &Object) -> Option<Finding> {
+    let newest = newest_release(object);
+    if let Some(status) = newest.key("status").str().filter(|status| *status != "deployed") {
+        let message = format!("its newest Helm revision is {status}");
+        return Some(Reason::NotReady.of(object.id(), message).values("deployed", status));
+    }
+    let chart = object.at("spec.chart.spec");
+    let exact_version = chart.key("version").str().filter(|version| {
+        chart.at("sourceRef.kind").text() == "HelmRepository" && semver::Version::parse(version).is_ok()
+    });
+    let digest = object.at("spec.ref.digest").str().zip(object.at("status.artifact.revision").str());
+    let (wanted, have) = digest.or(exact_version.zip(newest.key("chartVersion").str()))?;
+    (!same(have, wanted)).then(|| old_revision(object.id(), wanted, have))
+}
+
+/// What the object says of its own revision. One whose source is at hand is compared with that instead.
+pub fn pin<'a>(view: &View, object: &'a Object) -> Option<Pin<'a>> {
+    let (url, chart) = (object.at("spec.url").text(), object.at("spec.chart").text());
+    if !is_installer(object.kind()) {
+        let observed = object.at("status.artifact.revision").text();
+        return (*object.kind() != kinds::HELM_REPOSITORY).then_some(Pin { url, chart, target: "", observed });
+    }
+    if source(object).is_some_and(|source| view.snapshot.get(&source).is_some()) {
+        return None;
+    }
+    let names = ["spec.sourceRef.name", "spec.chartRef.name", "spec.chart.spec.chart"];
+    let url = names.iter().find_map(|path| object.at(path).str()).unwrap_or_default();
+    Some(Pin { url, chart, target: "", observed: consumed(object, is_true(object.condition("Ready"))) })
+}
+
+fn referent(object: &Object, kind: &GroupKind, reference: Field) -> Option<ObjectId> {
+    let namespace = reference.key("namespace").str().filter(|namespace| !namespace.is_empty());
+    Some(kind.id(namespace.unwrap_or(object.namespace()), reference.key("name").str()?))
+}
+
+/// The source whose artifact the object consumes.
+pub fn source(object: &Object) -> Option<ObjectId> {
+    let reference = ["spec.sourceRef", "spec.chartRef"].map(|path| object.at(path)).into_iter().find(|at| at.exists());
+    match reference {
+        // An ExternalArtifact's reference is to whatever made it.
+        _ if *object.kind() == kinds::EXTERNAL_ARTIFACT => None,
+        Some(reference) => referent(object, &GroupKind::new(SOURCES, reference.key("kind").text()), reference),
+        None => {
+            object.at("status.helmChart").text().split_once('/').map(|(space, name)| kinds::HELM_CHART.id(space, name))
+        }
+    }
+}
+
+/// The objects in `dependsOn`.
+pub fn dependencies(object: &Object) -> impl Iterator<Item = ObjectId> {
+    object.at("spec.dependsOn").items().filter_map(|dependency| referent(object, object.kind(), dependency))
+}
+
+/// What the object has applied to this cluster.
+pub fn inventory(object: &Object) -> impl Iterator<Item = ObjectId> {
+    let is_local = !object.at("spec.kubeConfig").exists();
+    object.at("status.inventory.entries").items().filter(move |_| is_local).filter_map(|entry| {
+        let (namespace, rest) = entry.key("id").text().split_once('_')?;
+        let (rest, kind) = rest.rsplit_once('_')?;
+        let (name, group) = rest.rsplit_once('_')?;
+        Some(GroupKind::new(group, kind).id(namespace, &name.replace("__", ":")))
+    })
+}
