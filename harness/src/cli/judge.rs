@@ -1,12 +1,13 @@
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::shared::OutputArgs;
 use crate::config::gate::Gpus;
 use crate::error::{Context, Result};
 use crate::files;
-use crate::judge::{self, Rules, Scope};
-use crate::model::{Object, Policy, Snapshot};
+use crate::judge::{Rules, Saved, Scope};
+use crate::model::Policy;
 
 const INPUT_LIMIT: u64 = 256 << 20;
 
@@ -26,9 +27,9 @@ pub struct Args {
     /// The commit, digest or version that must be installed
     #[arg(long, value_name = "REVISION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     revision: Option<String>,
-    /// Which Argo CD states count as installed
-    #[arg(long, value_enum, default_value_t)]
-    policy: Policy,
+    /// Which Argo CD states count as installed [default: strict]
+    #[arg(long, value_enum)]
+    policy: Option<Policy>,
     /// The least number of GPU nodes
     #[arg(long, value_name = "N", requires = "gpus_per_node", value_parser = clap::value_parser!(u32).range(1..))]
     gpu_nodes: Option<u32>,
@@ -44,25 +45,22 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<u8> {
-        let objects = self.files.iter().map(|file| read(file)).collect::<Result<Vec<_>>>()?;
-        let snapshot: Snapshot = objects.into_iter().flatten().collect();
-        let mut rules = Rules::new(Scope::Everything { namespace: None });
-        (rules.policy, rules.revision) = (self.policy, self.revision);
-        rules.gate.gpus = self.gpu_nodes.zip(self.gpus_per_node).map(|(nodes, each)| Gpus::new(nodes, each));
-        rules.gate.startup_taints = self.startup_taint;
-        let code = self.output.judgement(&rules.judge(&snapshot, Vec::new()));
-        // Freeing a large snapshot string by string takes longer than judging it.
-        std::mem::forget(snapshot);
-        Ok(code)
+        let mut saved = Saved::default();
+        for file in &self.files {
+            let (name, input): (&Path, Box<dyn Read>) = if file == Path::new("-") {
+                (Path::new("standard input"), Box::new(std::io::stdin()))
+            } else {
+                (file, Box::new(File::open(file).or_bad_file(file)?))
+            };
+            saved.add(&files::decode(input, name, INPUT_LIMIT)?, name)?;
+        }
+        let recorded = saved.recording.as_ref().map(|recording| recording.rules.clone());
+        let mut rules = recorded.unwrap_or(Rules::new(Scope::Everything { namespace: None }));
+        rules.policy = self.policy.unwrap_or(rules.policy);
+        rules.revision = self.revision.or(rules.revision);
+        let census = self.gpu_nodes.zip(self.gpus_per_node).map(|(nodes, each)| Gpus::new(nodes, each));
+        rules.gate.gpus = census.or(rules.gate.gpus);
+        rules.gate.startup_taints.extend(self.startup_taint);
+        Ok(self.output.judgement(&saved.judge(&rules)))
     }
-}
-
-fn read(file: &Path) -> Result<Vec<Object>> {
-    let (name, text) = if file == Path::new("-") {
-        let name = Path::new("standard input");
-        (name, files::decode(std::io::stdin().lock(), name, INPUT_LIMIT)?)
-    } else {
-        (file, files::decode(File::open(file).or_bad_file(file)?, file, INPUT_LIMIT)?)
-    };
-    Ok(judge::saved_objects(&text, name)?)
 }

@@ -28,7 +28,7 @@ use crate::config::gate::Gate;
 use crate::model::{Finding, GroupKind, Judgement, ObjectId, Policy, Snapshot};
 pub use reason::Reason;
 pub use remains::{is_remains, remains};
-pub use saved::saved_objects;
+pub use saved::Saved;
 pub use selector::Selector;
 pub use tracker::{Next, Tracker};
 
