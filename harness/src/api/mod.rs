@@ -2,6 +2,7 @@
 
 mod decode;
 mod discovery;
+pub mod helm;
 mod request;
 mod session;
 
@@ -19,6 +20,7 @@ use discovery::Discovery;
 pub use discovery::Resource;
 pub use request::{Request, SILENT, given_up, unreadable};
 use session::Session;
+pub use session::ambient_kubeconfigs;
 
 const FIELD_MANAGER: &str = "shakedown";
 const PAGE: usize = 500;

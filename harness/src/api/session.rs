@@ -1,6 +1,6 @@
 //! Kubeconfigs, credentials and the connection pool.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
@@ -180,13 +180,17 @@ async fn load(file: Option<&Path>, context: Option<&str>) -> Result<Config> {
     Config::from_custom_kubeconfig(kubeconfig, &options).await.or_cannot("use the kubeconfig")
 }
 
-/// The merged files of `KUBECONFIG`, or else the user's own. As in kubectl, a file that is not there is skipped.
-fn ambient() -> Result<Option<Kubeconfig>> {
+/// The files of `KUBECONFIG`, or else the user's own. As in kubectl, one that is not there is skipped.
+pub fn ambient_kubeconfigs() -> Vec<PathBuf> {
     let files: Vec<_> = match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
         Some(list) => std::env::split_paths(&list).collect(),
         None => dirs::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
     };
-    files.iter().filter(|file| file.exists()).try_fold(None, |merged: Option<Kubeconfig>, file| {
+    files.into_iter().filter_map(|file| std::path::absolute(file).ok()).filter(|file| file.exists()).collect()
+}
+
+fn ambient() -> Result<Option<Kubeconfig>> {
+    ambient_kubeconfigs().iter().try_fold(None, |merged: Option<Kubeconfig>, file| {
         let next = Kubeconfig::read_from(file).or_bad_file(file)?;
         merged.unwrap_or_default().merge(next).or_bad_file(file).map(Some)
     })

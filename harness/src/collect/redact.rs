@@ -19,7 +19,7 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
 /// Each pattern's first group is kept, and the rest of its match is hidden.
 static IN_TEXT: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     [
-        &format!(r#"(?i)((?:{WORDS})s?["']?(?:=|: *))(?:"[^"\n]*"|'[^'\n]*'|[^\s,;&"']+)"#),
+        &format!(r#"(?i)((?:{WORDS})s?(?:=|: +|["']: *))(?:"[^"\n]*"|'[^'\n]*'|[^\s,;&"']+)"#),
         r"(?i)(\bbearer +|authorization: *basic +)[\w.~+/=-]{8,}",
         r"(://[^/\s:@]*:)[^/\s@]+(?<after>@)",
         r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(?<after>-----END|\z)",

@@ -2,6 +2,7 @@
 
 mod audit;
 mod feed;
+pub mod trace;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
