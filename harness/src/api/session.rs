@@ -51,6 +51,10 @@ impl Session {
     pub async fn open(kubeconfig: Option<&Path>, context: Option<&str>) -> Result<Self> {
         let mut config = load(kubeconfig, context).await?;
         config.default_retry = false;
+        // As in kubectl, HTTPS_PROXY does not apply to loopback.
+        let is_loopback = matches!(config.cluster_url.host(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        let ambient_proxy = ["HTTPS_PROXY", "https_proxy"].map(|name| std::env::var(name).ok()?.parse().ok());
+        config.proxy_url.take_if(|proxy| is_loopback && ambient_proxy.contains(&Some(proxy.clone())));
         Ok(Self { plugin: config.auth_info.exec.take(), config, state: Mutex::default() })
     }
 

@@ -1,0 +1,140 @@
+//! The gate on a live cluster: nodes that reboot, pods and Jobs that vanish, and the users' checks.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use shakedown::testing::LocalCluster;
+use shakedown_suites::{Sandbox, eventually};
+
+use crate::cluster::{Cluster, Running, deployment, path, pod_template, rolled_out};
+
+fn gpu_node(cluster: &Cluster, name: &str) -> Value {
+    let gpus = json!({"nvidia.com/gpu": "8"});
+    let node = cluster.create(json!({
+        "apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"nvidia.com/gpu.present": "true"}},
+        "spec": {"taints": [{"key": "tuning", "effect": "NoSchedule"}]},
+        "status": {"capacity": gpus, "allocatable": gpus, "conditions": [{"type": "Ready", "status": "True"}]},
+    }));
+    cluster.patch(&node, json!({"spec": {"taints": null}}));
+    node
+}
+
+#[test]
+fn reboots_and_a_late_node_give_no_early_pass() {
+    let cluster = Cluster::bare();
+    let (first, sandbox) = (gpu_node(&cluster, "gpu-1"), cluster.sandbox());
+    cluster.set_status(&cluster.create(deployment("default", "web")), rolled_out(1));
+    let flags = "--gpu-nodes 2 --gpus-per-node 8 --startup-taint tuning --hold 5s --timeout 2m --output json";
+    let mut running = Running::start(&sandbox, &format!("gate {flags}"));
+    running.until_it_says(&sandbox, "GPU", 1);
+    gpu_node(&cluster, "gpu-2");
+    running.until_it_says(&sandbox, "hold", 1);
+    for boot in 1..=2 {
+        cluster.set_status(&first, json!({"nodeInfo": {"bootID": format!("boot-{boot}")}}));
+        running.until_it_says(&sandbox, "rebooted", boot);
+    }
+    let joined = Instant::now();
+    gpu_node(&cluster, "gpu-3");
+    let restarts = running.end().exits(0).json()["restarts"].to_string();
+    assert!(joined.elapsed() >= Duration::from_secs(5));
+    assert_eq!((restarts.matches("gpu-1 rebooted").count(), restarts.matches("gpu-3 joined").count()), (2, 1));
+}
+
+#[test]
+fn the_gate_follows_what_controllers_replace_and_remove() {
+    Cluster::start(LocalCluster::builder().controllers()).scenarios(&[
+        ("replaced", a_replaced_pod_is_judged_through_its_owner),
+        ("completed", |cluster, namespace| a_job_is_remembered_after_its_ttl(cluster, namespace, "Succeeded", 0)),
+        ("failed", |cluster, namespace| a_job_is_remembered_after_its_ttl(cluster, namespace, "Failed", 1)),
+        ("checks", a_config_brings_its_objects_and_checks),
+        ("hanging", a_command_is_killed_at_the_deadline),
+    ]);
+}
+
+/// There are no nodes, so the test is the pods' kubelet.
+fn pod_of(cluster: &Cluster, namespace: &str, app: &str, other_than: &Value) -> Value {
+    let mut pod = eventually("a pod", || {
+        let pods = cluster.get(&format!("/api/v1/namespaces/{namespace}/pods?labelSelector=app%3D{app}"))?;
+        pods["items"].as_array()?.iter().find(|pod| pod["metadata"]["uid"] != other_than["metadata"]["uid"]).cloned()
+    });
+    (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+    pod
+}
+
+fn run_pod(cluster: &Cluster, pod: &Value) {
+    let main =
+        json!({"name": "main", "image": "", "imageID": "", "ready": true, "restartCount": 0, "state": {"running": {}}});
+    let conditions = json!([{"type": "Ready", "status": "True"}]);
+    cluster.set_status(pod, json!({"phase": "Running", "conditions": conditions, "containerStatuses": [main]}));
+}
+
+fn a_replaced_pod_is_judged_through_its_owner(cluster: &Cluster, namespace: &str) {
+    cluster.create(deployment(namespace, "web"));
+    let (old, sandbox) = (pod_of(cluster, namespace, "web", &Value::Null), cluster.sandbox());
+    let mut running = Running::start(&sandbox, &format!("gate -n {namespace} --hold 0s --timeout 2m"));
+    running.until_it_says(&sandbox, "/web", 1);
+    cluster.delete(&old);
+    run_pod(cluster, &pod_of(cluster, namespace, "web", &old));
+    running.end().exits(0);
+}
+
+fn a_job_is_remembered_after_its_ttl(cluster: &Cluster, namespace: &str, phase: &str, code: i32) {
+    let mut template = pod_template("setup");
+    template["spec"]["restartPolicy"] = "Never".into();
+    let job = cluster.create(json!({
+        "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "setup", "namespace": namespace},
+        "spec": {"ttlSecondsAfterFinished": 0, "backoffLimit": 0, "template": template},
+    }));
+    cluster.create(deployment(namespace, "web"));
+    let (pod, sandbox) = (pod_of(cluster, namespace, "setup", &Value::Null), cluster.sandbox());
+    let mut running = Running::start(&sandbox, &format!("gate -n {namespace} --hold 0s --timeout 2m --output json"));
+    running.until_it_says(&sandbox, "more)", 1);
+    cluster.set_status(&pod, json!({"phase": phase}));
+    eventually("the TTL", || cluster.get(&path(&job)).is_none().then_some(()));
+    run_pod(cluster, &pod_of(cluster, namespace, "web", &Value::Null));
+    let findings = running.end().exits(code).json()["findings"].to_string();
+    assert_eq!(findings.contains("Job/setup"), code == 1, "{findings}");
+}
+
+/// Writes a config whose stack is one ConfigMap, which it returns.
+fn stack(sandbox: &Sandbox, namespace: &str, checks: Value) -> Value {
+    let map =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings", "namespace": namespace}});
+    sandbox.write("stack/manifests/map.yaml", map.to_string());
+    let components = json!([{"name": "settings", "namespace": namespace, "manifests": "manifests"}]);
+    let config = json!({"name": "stack", "components": components, "gate": {"hold": "1s", "checks": checks}});
+    sandbox.write("stack/config.yaml", config.to_string());
+    map
+}
+
+fn a_config_brings_its_objects_and_checks(cluster: &Cluster, namespace: &str) {
+    let sandbox = cluster.sandbox();
+    // The second run fails, so three passes in a row take five runs.
+    sandbox.write_script("stack/flaky", "#!/bin/sh\necho \"$KUBECONFIG\" >>runs\n[ \"$(wc -l <runs)\" -ne 2 ]\n");
+    let checks = json!([
+        {"name": "tuned", "resource": "nodewrights.nodewright.nvidia.com", "pass": ".status.status == \"complete\""},
+        {"name": "data", "resource": "cm", "namespace": namespace, "min": 1, "pass": ".data.mode == \"fast\""},
+        {"name": "validate", "command": ["./flaky"], "passes": 3, "interval": "50ms"},
+    ]);
+    let map = stack(&sandbox, namespace, checks);
+    let mut running = Running::start(&sandbox, "gate stack/config.yaml --timeout 2m --output json");
+    running.until_it_says(&sandbox, "more)", 1);
+    cluster.patch(&cluster.create(map), json!({"data": {"mode": "fast"}}));
+    cluster.define("nodewright.nvidia.com/v1", "NodeWright");
+    let tuning = cluster.create(json!({
+        "apiVersion": "nodewright.nvidia.com/v1", "kind": "NodeWright", "metadata": {"name": "a", "namespace": namespace},
+    }));
+    running.until_it_says(&sandbox, "NodeWright/a", 1);
+    assert!(!sandbox.path("stack/runs").exists(), "a command runs only once all else is ready");
+    cluster.patch(&tuning, json!({"status": {"status": "complete"}}));
+    running.end().exits(0).says("Check/validate");
+    let runs = sandbox.read("stack/runs");
+    assert_eq!(runs.lines().collect::<Vec<_>>(), [sandbox.path("kubeconfig").to_str().unwrap(); 5]);
+}
+
+fn a_command_is_killed_at_the_deadline(cluster: &Cluster, namespace: &str) {
+    let sandbox = cluster.sandbox();
+    cluster.create(stack(&sandbox, namespace, json!([{"name": "stuck", "command": ["sleep", "600"]}])));
+    sandbox.run("gate stack/config.yaml --timeout 8s").exits(3).says("Check/stuck");
+    sandbox.assert_nothing_left();
+}

@@ -1,0 +1,8 @@
+//! `wait`, `gate`, `trace` and the library, on a real API server and through the faults of a live cluster.
+
+mod cluster;
+mod connection;
+mod gate;
+mod proxy;
+mod trace;
+mod verdicts;
