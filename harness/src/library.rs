@@ -224,7 +224,10 @@ impl Wait {
 
     /// The stack's objects. Only the cluster knows which kinds from other stacks have no namespace.
     async fn declared(&self, plan: &Plan, api: &Api, log: &Log, deadline: &Deadline) -> Result<Vec<Expected>> {
-        let mut declared = bundle::declared(plan, log, deadline).await?;
+        let (helm, work) = (bundle::helm::Helm::new(log, deadline).await?, Scratch::new()?);
+        let mut releases = bundle::components::releases(plan, &helm, work.path(), log, deadline).await?;
+        let rendered = bundle::render::render(plan, &mut releases, &helm, deadline).await?;
+        let mut declared: Vec<_> = rendered.iter().flat_map(bundle::render::Declared::expected).collect();
         let kinds: BTreeSet<_> = declared.iter().map(|expected| expected.id.kind.clone()).collect();
         let brief = deadline.within(SCOPE_LOOKUP);
         let scopes = join_all(kinds.iter().map(|kind| api.is_namespaced(kind, &brief))).await;

@@ -24,7 +24,7 @@ pub struct Link {
 /// What a deployer object installs. It is empty for a mere owner.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Origin {
-    /// `helm` (which helmfile drives), `argocd` or `flux`.
+    /// `helm`, `helmfile`, `argocd` or `flux`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployer: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -244,7 +244,25 @@ fn helm_link(release: &helm::Release) -> Maker {
         note: Some(redact::text(&format!("{status}: {description}"))),
         ..Origin::default()
     };
+    let origin = match pushed_bundle(description) {
+        Some((path, source, digest)) => Origin {
+            deployer: Some("helmfile"),
+            path: Some(path.replace('*', &release.name)),
+            source: Some(source.into()),
+            revision: Some(digest.into()),
+            note: Some(format!("revision {} of the release is {status}", release.version)),
+            ..origin
+        },
+        None => origin,
+    };
     Maker::Last(Link::to(&release_id(&release.namespace, &release.name), origin).into())
+}
+
+/// Helm keeps no record of where a chart came from, so a lane says it in the release's description.
+fn pushed_bundle(description: &str) -> Option<(&str, &str, &str)> {
+    let (path, reference) = description.strip_prefix("helmfile: ")?.split_once(" from ")?;
+    let (source, digest) = reference.rsplit_once('@')?;
+    Some((path, source, digest))
 }
 
 fn release_id(namespace: &str, name: &str) -> ObjectId {
