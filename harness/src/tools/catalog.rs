@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
     Conda(&'static str),
-    /// The user's own copy is the one that is set up for their accounts.
+    /// The user's own copy comes first, since it is the one that they have set up.
     PathOrConda(&'static str),
     Path {
         instructions: &'static str,
@@ -52,7 +52,7 @@ catalog! {
     Flux = "flux" from Origin::Conda("flux=2.8.8"),
     Helm = "helm" from Origin::Conda("kubernetes-helm=4.2.0"),
     Helmfile = "helmfile" from Origin::Conda("helmfile=1.5.2"),
-    Kind = "kind" from Origin::Path { instructions: "https://kind.sigs.k8s.io/docs/user/quick-start" },
+    Kind = "kind" from Origin::PathOrConda("kubernetes-kind=0.31.0"),
     KubeApiserver = "kube-apiserver" from KUBERNETES,
     KubeControllerManager = "kube-controller-manager" from KUBERNETES,
     KubeScheduler = "kube-scheduler" from KUBERNETES,

@@ -1,14 +1,19 @@
 //! Argo CD's repo server and application controller, and Redis for both.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::pin::pin;
 
+use futures::StreamExt;
 use futures::future::try_join_all;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
 use super::host::Host;
-use super::{answers, until, until_listening};
-use crate::error::{Context, Result};
+use super::until_listening;
+use crate::api::Api;
+use crate::deadline::{Attempt, Deadline};
+use crate::error::Result;
 use crate::log::Log;
 use crate::process::Command;
 use crate::secret::Secret;
@@ -21,6 +26,8 @@ pub(super) const TOOLS: &[Tool] = &[Tool::Argocd, Tool::Helm, Tool::Kustomize, T
 pub const APPLICATION_HEALTH: &str = include_str!("assets/application-health.lua");
 const CRDS: &str = include_str!("assets/argocd-crds.yaml");
 const NAMESPACE: &str = "argocd";
+/// Stands for the volumes of Argo CD's pods.
+const MOUNTS: &str = "argocd/mounts";
 
 /// Each variable of the application controller that is not at its default, its value, and what that does.
 const CONTROLLER_SETTINGS: &[(&str, &str, &str)] = &[("ARGOCD_SYNC_WAVE_DELAY", "0", "no pause between sync waves")];
@@ -55,15 +62,16 @@ impl Host {
     }
 
     /// Returns once Applications can be created. The controller picks them up when it has read the cluster.
-    pub(super) async fn start_application_controller(&self, client: &kube::Client) -> Result<()> {
+    pub(super) async fn start_application_controller(&self, deadline: &Deadline) -> Result<()> {
+        let api = &Api::connect(Some(&self.kubeconfig()), None, deadline).await?;
+        tokio::spawn(mount(api.client(), "argocd-tls-certs-cm", self.dir.join(MOUNTS)));
         let crds = yaml::documents(CRDS, Path::new("argocd-crds.yaml"))?;
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}});
-        try_join_all(crds.into_iter().chain([namespace]).map(|object| create(client, object))).await?;
-        for plural in ["applications", "appprojects"] {
-            let path = format!("/apis/argoproj.io/v1alpha1/{plural}");
-            until(|| answers(client, &path)).await;
+        try_join_all(crds.iter().map(|crd| establish(api, crd, deadline))).await?;
+        api.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}), deadline)
+            .await??;
+        for object in settings() {
+            api.apply(&object, deadline).await??;
         }
-        try_join_all(settings().map(|object| create(client, object))).await?;
 
         let kubeconfig = self.dir.join("argocd/kubeconfig");
         self.write_kubeconfig(&kubeconfig, NAMESPACE)?;
@@ -79,7 +87,7 @@ impl Host {
 
     /// The CLI runs as whichever server `ARGOCD_BINARY_NAME` names.
     fn argocd(&self, server: &str) -> Command {
-        let data = self.dir.join("argocd");
+        let data = self.dir.join(MOUNTS);
         self.supervisor
             .command(Tool::Argocd)
             .env("ARGOCD_BINARY_NAME", server)
@@ -117,14 +125,33 @@ fn settings() -> [Value; 3] {
     ]
 }
 
-async fn create(client: &kube::Client, object: Value) -> Result<()> {
-    const ACTION: &str = "set up Argo CD";
-    let object: DynamicObject = serde_json::from_value(object).or_cannot(ACTION)?;
-    let kind = GroupVersionKind::try_from(object.types.clone().unwrap_or_default()).or_cannot(ACTION)?;
-    let resource = ApiResource::from_gvk(&kind);
-    let api: Api<DynamicObject> = match &object.metadata.namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, &resource),
-        None => Api::all_with(client.clone(), &resource),
+/// Installs a CRD and backdates it. For the first five seconds of a CRD's life, the API server holds each new
+/// object back for two, in case another API server has not heard of the kind yet. Here, one that has not is retried.
+async fn establish(api: &Api, crd: &Value, deadline: &Deadline) -> Result<()> {
+    let id = api.apply(crd, deadline).await??.id().clone();
+    let established = || async {
+        let crd =
+            api.get(&id, deadline).await?.filter(|crd| crd.condition("Established").at("status").text() == "True");
+        crd.ok_or_else(|| Attempt::again("it is not established"))
     };
-    api.create(&Default::default(), &object).await.map(drop).or_cannot(ACTION)
+    let mut conditions =
+        deadline.retry(format!("installing {id}"), established).await?.at("status.conditions").to_json();
+    for condition in conditions.as_array_mut().into_iter().flatten() {
+        condition["lastTransitionTime"] = json!("2020-01-01T00:00:00Z");
+    }
+    api.patch_status(&id, &json!({"status": {"conditions": conditions}}), deadline).await??;
+    Ok(())
+}
+
+/// Keeps a ConfigMap's entries as files in `dir`, as a kubelet does for a mounted one.
+async fn mount(client: kube::Client, name: &str, dir: PathBuf) {
+    let config_maps = kube::Api::<ConfigMap>::namespaced(client, NAMESPACE);
+    let mut versions = pin!(watcher::watch_object(config_maps, name).default_backoff());
+    while let Some(version) = versions.next().await {
+        for (key, content) in version.ok().flatten().and_then(|config_map| config_map.data).unwrap_or_default() {
+            if let Err(error) = files::write(&dir.join(key), content) {
+                eprintln!("{error}");
+            }
+        }
+    }
 }

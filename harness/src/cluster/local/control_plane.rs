@@ -38,26 +38,33 @@ const IDLE_CONTROLLERS: [&str; 6] = [
 ];
 
 impl Host {
-    /// Returns once every API server is ready.
+    /// Returns once every API server serves requests, which is a second before it calls itself ready.
     pub(super) async fn start_control_plane(&self) -> Result<()> {
         self.write_credentials()?;
         if self.spec.members > 1 {
             self.balancer.listen(self.ports().balancer()).await?;
         }
+        self.balancer.rotation().extend((1..=self.spec.members).map(|member| self.ports().api_server(member)));
         try_join_all((1..=self.spec.members).map(|member| self.start_member(member))).await.map(drop)
     }
 
+    /// Returns once every API server has made the built-in roles and priority classes.
+    pub(super) async fn control_plane_ready(&self) -> Result<()> {
+        try_join_all((1..=self.spec.members).map(|member| self.until_answers(member, "/readyz"))).await.map(drop)
+    }
+
     async fn start_member(&self, member: u8) -> Result<()> {
-        let address = self.ports().api_server(member);
         let [etcd, api_server] = servers_of(member);
         self.supervisor.start(&etcd, self.etcd(member))?;
-        // An API server that finds etcd's port closed tries again only after a second.
+        // An API server that finds etcd's socket closed tries again only after a second.
         until_listening(self.ports().etcd_client(member)).await;
         self.supervisor.start(&api_server, self.api_server(member))?;
-        let client = super::client(&self.kubeconfig(), Some(&format!("https://{address}"))).await?;
-        until(|| answers(&client, "/readyz")).await;
-        until(|| answers(&client, "/api/v1/namespaces/default")).await;
-        self.balancer.rotation().insert(address);
+        self.until_answers(member, "/api/v1/namespaces/default").await
+    }
+
+    async fn until_answers(&self, member: u8, path: &str) -> Result<()> {
+        let client = super::client(&self.kubeconfig(), Some(&https(self.ports().api_server(member)))).await?;
+        until(|| answers(&client, path)).await;
         Ok(())
     }
 
@@ -70,9 +77,15 @@ impl Host {
         for server in servers.iter().rev() {
             self.supervisor.stop(server, RESTART_GRACE).await;
         }
+        let start = async {
+            self.start_member(member).await?;
+            self.until_answers(member, "/readyz").await?;
+            self.balancer.rotation().insert(self.ports().api_server(member));
+            Ok(())
+        };
         tokio::select! {
             biased;
-            started = self.start_member(member) => started,
+            started = start => started,
             error = self.supervisor.failure(|deaths| deaths.iter().any(|death| servers.contains(&death.server))) => Err(error),
         }
     }
@@ -93,9 +106,13 @@ impl Host {
             .flag("controllers", format!("*,-{}", IDLE_CONTROLLERS.join(",-")))
             .flag("service-account-private-key-file", KEY)
             .flag("root-ca-file", CA)
+            // This etcd is too old for streamed lists, so each would be tried in vain first.
+            .flag("feature-gates", "WatchListClient=false")
             .flag("flex-volume-plugin-dir", "tmp");
-        self.supervisor.start("kube-controller-manager", manager)?;
         self.supervisor.start("kube-scheduler", controller(Tool::KubeScheduler))?;
+        // A controller manager that finds the API server unready asks again only after a second.
+        self.control_plane_ready().await?;
+        self.supervisor.start("kube-controller-manager", manager)?;
         until(|| answers(client, "/api/v1/namespaces/default/serviceaccounts/default")).await;
         Ok(())
     }
@@ -118,10 +135,10 @@ impl Host {
             _ => &["--pre-vote", "--election-timeout=2000"],
         };
         etcd.args(tuning)
-            .env("ETCD_UNSUPPORTED_ARCH", "arm64")
+            .envs(cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64")))
             .flag("name", format!("control-plane-{member}"))
             .flag("data-dir", self.dir.join(format!("etcd-{member}")))
-            .flag("listen-client-urls", &client)
+            .flag("listen-client-urls", format!("{},{client}", etcd_socket(member)))
             .flag("advertise-client-urls", &client)
             .flag("listen-peer-urls", &peer)
             .flag("initial-advertise-peer-urls", &peer)
@@ -131,10 +148,7 @@ impl Host {
     fn api_server(&self, member: u8) -> Command {
         self.supervisor
             .command(Tool::KubeApiserver)
-            .flag("etcd-servers", https(self.ports().etcd_client(member)))
-            .flag("etcd-cafile", CA)
-            .flag("etcd-certfile", CERTIFICATE)
-            .flag("etcd-keyfile", KEY)
+            .flag("etcd-servers", etcd_socket(member))
             .flag("secure-port", self.ports().api_server(member).port().to_string())
             .flag("tls-cert-file", CERTIFICATE)
             .flag("tls-private-key-file", KEY)
@@ -192,6 +206,12 @@ pub(super) fn etcdctl(program: Command, dir: &Path, ports: Ports, member: u8) ->
 
 fn servers_of(member: u8) -> [String; 2] {
     [format!("etcd-{member}"), format!("kube-apiserver-{member}")]
+}
+
+/// A socket in the private folder, which spares the API server's 130 connections their TLS handshakes.
+/// Its path is relative, so it cannot be too long, and etcd wants it to look like a host and port.
+fn etcd_socket(member: u8) -> String {
+    format!("unix://etcd:{member}")
 }
 
 fn https(address: SocketAddr) -> String {

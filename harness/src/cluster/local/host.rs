@@ -66,7 +66,7 @@ async fn run(dir: &Path, spec: Spec) -> Result<()> {
 
     let live = async {
         let _stand_ins = tokio::select! {
-            started = host.start() => started?,
+            started = host.start(&signals) => started?,
             error = host.supervisor.failure(|_| true) => return Err(error),
         };
         announce(Ok(()));
@@ -114,15 +114,16 @@ impl Host {
     }
 
     /// Starts each part as soon as what it needs is there. The stand-ins run until the result is dropped.
-    async fn start(&self) -> Result<impl Sized> {
+    async fn start(&self, deadline: &Deadline) -> Result<impl Sized> {
         let spec = &self.spec;
         let kubernetes = async {
             when(spec.members > 0, self.start_control_plane()).await?;
             let client = super::client(&self.kubeconfig(), None).await?;
             let simulator = OptionFuture::from(spec.simulator.clone().map(|nodes| sim::start(client.clone(), nodes)));
             tokio::try_join!(
+                self.control_plane_ready(),
                 when(spec.controllers, self.start_controllers(&client)),
-                when(spec.argocd, self.start_application_controller(&client)),
+                when(spec.argocd, self.start_application_controller(deadline)),
                 async { simulator.await.transpose() },
                 when(
                     spec.flux,
