@@ -1,13 +1,18 @@
 //! A step's workloads must end. The gate's rules would be content with one that runs, or that only exists.
 
 use crate::judge::Reason;
-use crate::model::{Finding, Object, ObjectId, Snapshot, State};
+use crate::model::{Finding, GroupKind, Object, ObjectId, Snapshot, State, kinds};
 use crate::wait::Onlooker;
 
 /// Watches these objects until those that can end have ended.
 pub struct Completion<'a>(pub &'a [Object]);
 
 impl Onlooker for Completion<'_> {
+    /// The links from an operator's workload down to its pods, which say why it is stuck.
+    fn kinds(&self) -> Vec<GroupKind> {
+        vec![GroupKind::known("jobset.x-k8s.io", "JobSet"), kinds::JOB, kinds::POD]
+    }
+
     fn look(&mut self, snapshot: &Snapshot) -> Vec<Finding> {
         let unfinished = |made: &Object| match snapshot.get(made.id()) {
             Some(live) if live.at("metadata.uid").text() == made.at("metadata.uid").text() => unfinished(live),
