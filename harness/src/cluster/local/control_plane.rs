@@ -13,7 +13,7 @@ use serde_json::json;
 use super::host::Host;
 use super::ports::Ports;
 use super::supervisor::Death;
-use super::{answers, until, until_listening};
+use super::{until_listening, until_served};
 use crate::error::{Context, Error, Result};
 use crate::process::Command;
 use crate::tools::Tool;
@@ -64,7 +64,7 @@ impl Host {
 
     async fn until_answers(&self, member: u8, path: &str) -> Result<()> {
         let client = super::client(&self.kubeconfig(), Some(&https(self.ports().api_server(member)))).await?;
-        until(|| answers(&client, path)).await;
+        until_served(&client, path).await;
         Ok(())
     }
 
@@ -113,7 +113,7 @@ impl Host {
         // A controller manager that finds the API server unready asks again only after a second.
         self.control_plane_ready().await?;
         self.supervisor.start("kube-controller-manager", manager)?;
-        until(|| answers(client, "/api/v1/namespaces/default/serviceaccounts/default")).await;
+        until_served(client, "/api/v1/namespaces/default/serviceaccounts/default").await;
         Ok(())
     }
 
@@ -146,8 +146,13 @@ impl Host {
     }
 
     fn api_server(&self, member: u8) -> Command {
-        self.supervisor
-            .command(Tool::KubeApiserver)
+        let command = self.supervisor.command(Tool::KubeApiserver);
+        let command = match &self.backends {
+            Some(backends) => backends.configure(command),
+            // A Service with no endpoints is then refused at once, and its made-up address is not dialled.
+            None => command.arg("--enable-aggregator-routing"),
+        };
+        command
             .flag("etcd-servers", etcd_socket(member))
             .flag("secure-port", self.ports().api_server(member).port().to_string())
             .flag("tls-cert-file", CERTIFICATE)

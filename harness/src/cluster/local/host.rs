@@ -29,6 +29,8 @@ pub(super) struct Host {
     pub contact: Contact,
     pub supervisor: Supervisor,
     pub balancer: Balancer,
+    /// Where the API servers' calls to simulated pods go.
+    pub backends: Option<sim::Backends>,
     tools: Tools,
     asked_to_stop: Notify,
 }
@@ -53,7 +55,9 @@ async fn run(dir: &Path, spec: Spec) -> Result<()> {
     let contact = Contact { pid: std::process::id().cast_signed(), ports, token: Secret::random().expose().into() };
     contact.write(dir)?;
     let tools = Tools::get(&spec.tools(), &Log::silent(), &signals).await?;
+    let backends = (spec.members > 0 && spec.simulator.is_some()).then(|| sim::Backends::bind(dir)).transpose()?;
     let host = Arc::new(Host {
+        backends,
         dir: dir.into(),
         spec,
         contact,
@@ -121,6 +125,7 @@ impl Host {
             let client = super::client(&self.kubeconfig(), None).await?;
             let simulator = OptionFuture::from(spec.simulator.clone().map(|nodes| sim::start(client.clone(), nodes)));
             tokio::try_join!(
+                std::future::ready(Ok(self.backends.as_ref().map(|backends| backends.serve(client.clone())))),
                 self.control_plane_ready(),
                 when(spec.controllers, self.start_controllers(&client)),
                 when(spec.argocd, self.start_application_controller(deadline)),

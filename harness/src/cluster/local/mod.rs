@@ -190,21 +190,25 @@ async fn until_listening(address: std::net::SocketAddr) {
     until(|| async { tokio::net::TcpStream::connect(address).await.is_ok() }).await;
 }
 
-/// A client that no proxy setting takes away from loopback. `server` replaces the kubeconfig's.
+/// A client that retries nothing and ignores proxy settings. `server` replaces the kubeconfig's.
 pub async fn client(kubeconfig: &Path, server: Option<&str>) -> Result<kube::Client> {
     const ACTION: &str = "load the local cluster's kubeconfig";
     crate::tls::choose_provider();
     let file = kube::config::Kubeconfig::read_from(kubeconfig).or_cannot(ACTION)?;
     let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await.or_cannot(ACTION)?;
-    config.proxy_url = None;
+    (config.proxy_url, config.default_retry) = (None, false);
     if let Some(server) = server {
         config.cluster_url = server.parse().or_cannot(ACTION)?;
     }
     config.try_into().or_cannot(ACTION)
 }
 
-/// Whether a GET of `path` succeeds.
-async fn answers(client: &kube::Client, path: &str) -> bool {
-    let request = http::Request::get(path).body(Vec::new()).expect("our paths are valid");
-    client.request_text(request).await.is_ok()
+/// One GET of `path`, for its status alone.
+pub async fn get(client: &kube::Client, path: &str) -> kube::Result<()> {
+    let request = http::Request::get(path).body(Vec::new()).map_err(kube::Error::HttpError)?;
+    client.request_text(request).await.map(drop)
+}
+
+async fn until_served(client: &kube::Client, path: &str) {
+    until(|| async { get(client, path).await.is_ok() }).await;
 }
