@@ -86,7 +86,7 @@ const DEADLOCK: &str = "DependencyCycle";
 /// Objects that do nothing but wait on each other never stop.
 fn fail_deadlock(findings: &mut [Finding], cycle: &[usize]) {
     let Some(&last) = cycle.last() else { return };
-    if cycle.iter().all(|index| findings[*index].message.starts_with("DependencyNotReady")) {
+    if cycle.iter().all(|index| findings[*index].message.contains("DependencyNotReady")) {
         let names = cycle.iter().map(|index| &findings[*index].object).join(", ");
         let finding = &mut findings[last];
         (finding.state, finding.reason) = (State::Fail, DEADLOCK.into());

@@ -1,0 +1,3 @@
+//! `judge`, jq checks, parity and `diff`, through the binary.
+
+mod offline;
