@@ -50,20 +50,33 @@ pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     replace(path, content.as_ref(), 0o600)
 }
 
-fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let write = || {
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(mode)).tempfile_in(folder)?;
-        file.write_all(content)?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().or_cannot(format_args!("write {}", path.display()))
+/// As [`write_private`], but a file that is there stays, even if another process has only just written it.
+pub fn create_private_once(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    let created = beside(path, content.as_ref(), 0o600).and_then(|file| Ok(file.persist_noclobber(path)?));
+    if path.is_file() { Ok(()) } else { created.map(drop).or_cannot(format_args!("write {}", path.display())) }
 }
 
-/// Pretty JSON with a final newline.
+fn replace(path: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let replaced = beside(path, content, mode).and_then(|file| Ok(file.persist(path)?));
+    replaced.map(drop).or_cannot(format_args!("write {}", path.display()))
+}
+
+/// A temporary file with this content, from where it can be renamed to `path`.
+fn beside(path: &Path, content: &[u8], mode: u32) -> std::io::Result<tempfile::NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    fs::create_dir_all(folder)?;
+    let mut file = tempfile::Builder::new().permissions(fs::Permissions::from_mode(mode)).tempfile_in(folder)?;
+    file.write_all(content)?;
+    Ok(file)
+}
+
+pub fn make_dir(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).or_cannot(format_args!("make {}", path.display()))
+}
+
+/// Pretty JSON with a final newline. GitHub's runner obeys `##[` anywhere in a line, so that is escaped.
 pub fn to_json(value: &impl serde::Serialize) -> String {
-    serde_json::to_string_pretty(value).expect("our types have only string keys") + "\n"
+    serde_json::to_string_pretty(value).expect("our types have only string keys").replace("##[", r"##\u005b") + "\n"
 }
 
 /// The per-user folder for what can be fetched again: programs and charts.

@@ -91,7 +91,7 @@ fn objects(text: &str, file: &Path, plan: Option<&Plan>) -> Result<Vec<Value>> {
 }
 
 /// The items of a `List`, or else the object itself.
-pub(super) fn unlisted(mut document: Value) -> Vec<Value> {
+pub fn unlisted(mut document: Value) -> Vec<Value> {
     let is_list =
         document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["metadata"]["name"].is_null();
     match document.get_mut("items").filter(|_| is_list).map(Value::take) {

@@ -8,7 +8,9 @@ pub mod generate;
 pub mod helm;
 pub mod manifests;
 pub mod render;
+mod stack;
 pub mod tree;
 mod types;
 
+pub use stack::{Stack, address};
 pub use types::{Bundle, Content, Entry, Release};

@@ -55,3 +55,14 @@ pub enum Content {
     /// Objects, as they are applied.
     Manifests(Vec<Value>),
 }
+
+impl Release {
+    /// The namespace and name under which Helm stores it.
+    pub fn helm_id(&self) -> (String, String) {
+        let name = match &self.content {
+            Content::Chart { helm_name, .. } | Content::RemoteChart { helm_name } => helm_name,
+            Content::Manifests(_) => &self.name,
+        };
+        (self.namespace.clone(), name.clone())
+    }
+}

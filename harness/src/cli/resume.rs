@@ -1,10 +1,38 @@
-use crate::error::Result;
+use std::path::PathBuf;
 
+use super::shared;
+use crate::error::Result;
+use crate::model::Phase;
+use crate::run;
+
+const EXAMPLES: &str = "\
+Examples:
+  shakedown resume run --until gate    One more phase
+  shakedown resume run                 To the end
+  shakedown resume run --teardown      Give up, and delete what the run made";
+
+/// Go on with a run that --until stopped, under the same deadline
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The run folder
+    run_dir: PathBuf,
+    /// Stop again after this phase
+    #[arg(long, value_name = "PHASE")]
+    until: Option<Phase>,
+    /// Go straight to teardown. Exits 0 once nothing is left, whatever the run's verdict
+    #[arg(long, conflicts_with = "until")]
+    teardown: bool,
+}
 
 impl Args {
     pub async fn run(self) -> Result<u8> {
-        todo!()
+        let conclusion = if self.teardown {
+            run::abandon(&self.run_dir).await?
+        } else {
+            run::resume(&self.run_dir, self.until).await?
+        };
+        shared::print(&conclusion.summary);
+        Ok(conclusion.exit_code)
     }
 }

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use crate::config::{self, Plan};
 use crate::error::{Error, Result};
-use crate::model::{ClusterType, Judgement};
-use crate::{files, report, secret};
+use crate::log::Log;
+use crate::model::{ClusterType, Deployer, Judgement};
+use crate::{files, report, run, secret};
 
 /// Which config, and which of its environments.
 #[derive(clap::Args)]
@@ -30,6 +31,41 @@ impl ConfigArgs {
     pub fn load(&self) -> Result<Plan> {
         config::Source::read(&self.config)?.plan(&self.choice())
     }
+}
+
+/// Which lanes, under which id.
+#[derive(clap::Args)]
+pub struct LaneArgs {
+    /// Use these deployers, whatever the config says
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    pub deployer: Vec<Deployer>,
+    /// Push to this registry, in place of the config's `registry.url`
+    #[arg(long, env = "SHAKEDOWN_REGISTRY", value_name = "URL", value_parser = registry_url)]
+    registry: Option<String>,
+    /// The id in the bundle's tag, `run-<ID>` [default: the time and a random suffix]
+    #[arg(long, value_name = "ID", value_parser = run::parse_id)]
+    run_id: Option<String>,
+}
+
+impl LaneArgs {
+    pub fn choice(&self, config: &ConfigArgs) -> config::Choice {
+        let registry = self.registry.clone().filter(|url| !url.is_empty());
+        config::Choice { deployers: self.deployer.clone(), registry, ..config.choice() }
+    }
+
+    pub fn run_id(&self) -> String {
+        self.run_id.clone().unwrap_or_else(run::new_id)
+    }
+}
+
+/// CI sets a variable that has no value to the empty string.
+fn registry_url(url: &str) -> Result<String, String> {
+    if url.is_empty() { Ok(url.into()) } else { config::registry::location(url).map(|_| url.into()) }
+}
+
+/// A log for a command that keeps no run folder.
+pub fn console_log() -> Log {
+    Log::new(Vec::new(), vec![run::console::progress()])
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -59,10 +95,12 @@ impl OutputArgs {
 
 /// Writes a result to standard output. A reader that has gone away changes no exit code.
 pub fn print(text: &str) {
+    crate::run::console::clear();
     let _ = std::io::stdout().write_all(secret::mask(text).as_bytes());
 }
 
 pub fn complain(error: &Error) {
+    crate::run::console::clear();
     let messages = match error {
         Error::Input(problems) => problems.iter().map(ToString::to_string).collect(),
         other => vec![other.to_string()],

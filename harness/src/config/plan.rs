@@ -9,6 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::registry::Registry;
 use super::vars::{self, Undeclared, Vars};
 use super::{Config, validate};
 use crate::error::{Context, Problem, Result, did_you_mean};
@@ -27,6 +28,8 @@ pub struct Choice {
     pub environment: Option<String>,
     pub cluster: Option<ClusterType>,
     pub deployers: Vec<Deployer>,
+    /// In place of `registry.url`.
+    pub registry: Option<String>,
     /// Variables beyond the config's own, such as a fleet's `CLUSTER`.
     pub vars: BTreeMap<String, String>,
 }
@@ -67,6 +70,9 @@ impl Source {
             declared,
         };
         plan.config.cluster.kind = choice.cluster.unwrap_or(self.config.cluster.kind);
+        if let Some(url) = choice.registry.clone() {
+            plan.config.registry = Some(Registry { url, pull_url: None, ..plan.config.registry.unwrap_or_default() });
+        }
         self.refuse(plan.enter_environment(&choice.vars))?;
         self.refuse(plan.expand_config())?;
         let named = if choice.deployers.is_empty() { plan.config.deployers.as_ref() } else { Some(&choice.deployers) };

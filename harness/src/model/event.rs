@@ -28,6 +28,8 @@ pub struct Event {
 pub enum Happened {
     /// The first event of a log.
     RunStarted(RunInfo),
+    /// The stack was read. A resumed run must find the same one.
+    StackRead { fingerprint: String },
     /// A lane begins. One that never does was left untouched.
     LaneStarted,
     /// A phase begins. A lane's `cluster` may overlap its `bundle` and `push`.

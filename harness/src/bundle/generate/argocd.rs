@@ -16,7 +16,10 @@ const COMPONENTS_IN_CHART: &str = "charts/_components";
 
 pub(super) fn layout(releases: &[Release], target: &Target) -> Layout {
     let root = application(&target.names.root, &target.namespace, json!({"path": APPS}), target);
-    let mut items = children(releases, target, "components");
+    let (mut items, children) = children(releases, target, "components");
+    if target.rootless {
+        return Layout { items, entry: Entry::Applications(children), awaited: awaited(releases, target).split_off(1) };
+    }
     items.push((ROOT_FILE.into(), yaml_item(&root)));
     Layout { items, entry: Entry::Applications(vec![root]), awaited: awaited(releases, target) }
 }
@@ -31,7 +34,7 @@ pub(super) fn chart_layout(releases: &[Release], target: &Target) -> Layout {
         emit_files(APPS)
     );
     let name = target.address.push.rsplit('/').next().unwrap_or_default();
-    let mut items = children(releases, target, COMPONENTS_IN_CHART);
+    let (mut items, _) = children(releases, target, COMPONENTS_IN_CHART);
     items.extend([
         ("Chart.yaml".into(), chart_file(name, &target.address.tag)),
         ("values.yaml".into(), yaml_item(&json!({"children": false}))),
@@ -43,8 +46,9 @@ pub(super) fn chart_layout(releases: &[Release], target: &Target) -> Layout {
     Layout { items, entry, awaited: awaited(releases, target) }
 }
 
-fn children(releases: &[Release], target: &Target, components: &str) -> Vec<(String, Item)> {
-    let mut items = Vec::new();
+/// The components' files, and their Applications.
+fn children(releases: &[Release], target: &Target, components: &str) -> (Vec<(String, Item)>, Vec<Value>) {
+    let (mut items, mut applications) = (Vec::new(), Vec::new());
     for (level, release) in by_level(releases)
         .into_iter()
         .enumerate()
@@ -72,8 +76,9 @@ fn children(releases: &[Release], target: &Target, components: &str) -> Vec<(Str
         }
         child["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true", "ServerSideApply=true"]);
         items.push((format!("{APPS}/{}.yaml", release.name), yaml_item(&child)));
+        applications.push(child);
     }
-    items
+    (items, applications)
 }
 
 fn application(name: &str, destination: &str, mut source: Value, target: &Target) -> Value {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::{Bundle, Entry, Release, tree};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::files;
 use crate::model::{Deployer, ObjectId, Policy};
 use crate::oci::{self, Address};
@@ -27,6 +27,8 @@ pub struct Target {
     pub policy: Policy,
     /// Whether to leave `needs` out, and retry instead.
     pub unordered: bool,
+    /// Whether Argo CD gets the components' Applications directly, and no root.
+    pub rootless: bool,
     /// How long the deployer may wait for one release.
     pub timeout: Duration,
     /// What each Flux OCIRepository's spec needs to reach the registry.
@@ -82,8 +84,7 @@ pub fn write(releases: &[Release], target: &Target, dir: &Path) -> Result<Bundle
             Item::Text(text) => files::write(&path, text)?,
             Item::Folder(from) => tree::copy_all(&from, &path)?,
             Item::Archive(from) => {
-                std::fs::create_dir_all(path.parent().unwrap_or(dir))
-                    .or_cannot(format_args!("write {}", path.display()))?;
+                files::make_dir(path.parent().unwrap_or(dir))?;
                 oci::archive(&from, "chart", &path)?;
             }
         }

@@ -1,0 +1,2 @@
+image: registry.example.com/sample/certs:1.0.0
+replicas: 1

@@ -1,0 +1,3 @@
+image: registry.example.com/sample/node-labeler:1.0.0
+tolerations:
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}

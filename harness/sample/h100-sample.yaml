@@ -1,0 +1,1 @@
+../../configs/h100-sample.yaml

@@ -1,0 +1,149 @@
+//! Watching the stack itself while a deployer installs it.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use tokio::sync::watch;
+
+use super::argocd::{Lag, Lagging};
+use super::timeline::Timeline;
+use crate::bundle::Bundle;
+use crate::bundle::render::Declared;
+use crate::judge::{Expected, Reason, Rules, Scope};
+use crate::log::Log;
+use crate::model::{Finding, GroupKind, Happened, Judgement, Object, ObjectId, Snapshot, kinds};
+use crate::wait::Onlooker;
+
+/// Logs the timeline and the retries. As an onlooker it has no findings of its own.
+pub struct Follower<'a> {
+    bundle: &'a Bundle,
+    declared: &'a [Declared],
+    kinds: Vec<GroupKind>,
+    timeline: Timeline,
+    retried: HashSet<&'a str>,
+    log: &'a Log,
+}
+
+impl<'a> Follower<'a> {
+    /// `from_start` is false when the install began in an earlier process.
+    pub fn new(bundle: &'a Bundle, declared: &'a [Declared], from_start: bool, log: &'a Log) -> Self {
+        let objects = declared.iter().flat_map(|declared| declared.objects.iter().chain(&declared.hooks));
+        // Jobs are watched from the start, or one could finish and be removed unseen.
+        let always = [kinds::JOB, kinds::POD, kinds::REPLICA_SET, kinds::DAEMON_SET, kinds::NODE, kinds::SECRET];
+        let kinds = objects.map(|object| object.kind().clone()).chain(always).unique().collect();
+        Self { bundle, declared, kinds, timeline: Timeline::new(declared, from_start), retried: HashSet::new(), log }
+    }
+
+    /// What is wrong with the objects that have been applied so far. A deployer would wait for them until its timeout.
+    pub(super) fn workload_findings(&self, snapshot: &Snapshot) -> Vec<Finding> {
+        let applied = self.declared.iter().flat_map(|declared| {
+            let live = declared.objects.iter().chain(&declared.hooks).filter_map(|object| snapshot.get(object.id()));
+            let expect = |object: &Object| Expected {
+                id: object.id().clone(),
+                component: Some(declared.component.clone()),
+                policy: None,
+            };
+            live.filter(|object| self.timeline.is_touched(object)).map(expect)
+        });
+        match applied.collect_vec() {
+            applied if applied.is_empty() => Vec::new(),
+            applied => Rules::new(Scope::Expected(applied)).judge(snapshot, Vec::new()).findings,
+        }
+    }
+
+    /// The onlooker for a wait on `rules`, which says on `lagging` which Applications need a refresh.
+    pub(super) fn until_terminal<'b>(
+        &'b mut self,
+        rules: &'b Rules,
+        lagging: watch::Sender<Lagging>,
+    ) -> UntilTerminal<'a, 'b> {
+        UntilTerminal { follower: self, rules, lagging }
+    }
+}
+
+impl Onlooker for Follower<'_> {
+    fn kinds(&self) -> Vec<GroupKind> {
+        self.kinds.clone()
+    }
+
+    fn look(&mut self, snapshot: &Snapshot) -> Vec<Finding> {
+        self.timeline.advance(snapshot).into_iter().for_each(|event| self.log.record(event));
+        for (id, component) in &self.bundle.awaited {
+            if let (Some(component), Some(reason)) = (component, snapshot.get(id).and_then(retry_reason))
+                && self.retried.insert(component)
+            {
+                self.log.record(Happened::ComponentRetried { component: component.clone(), reason: reason.into() });
+            }
+        }
+        Vec::new()
+    }
+}
+
+/// Why a deployer's object is being tried again, if it is.
+fn retry_reason(object: &Object) -> Option<&str> {
+    if *object.kind() == kinds::APPLICATION {
+        let operation = object.at("status.operationState");
+        return (operation.key("retryCount").int() > Some(0)).then(|| operation.key("message").text());
+    }
+    let is_retrying = object.condition("Reconciling").key("reason").text() == "ProgressingWithRetry";
+    let ready = object.condition("Ready");
+    let has_failed = ["InstallFailed", "UpgradeFailed", "ReconciliationFailed"].contains(&ready.key("reason").text());
+    (is_retrying && has_failed).then(|| ready.key("message").text())
+}
+
+pub struct UntilTerminal<'a, 'b> {
+    follower: &'b mut Follower<'a>,
+    rules: &'b Rules,
+    lagging: watch::Sender<Lagging>,
+}
+
+impl UntilTerminal<'_, '_> {
+    fn lag(&self, id: &ObjectId, component: Option<&str>, terminal: &Judgement, snapshot: &Snapshot) -> Option<Lag> {
+        let application = snapshot.get(id).filter(|_| id.kind == kinds::APPLICATION)?;
+        let finding = terminal
+            .findings
+            .iter()
+            .find(|finding| finding.namespace == id.namespace && finding.object == id.to_string())?;
+        if [Reason::Unauthorized, Reason::Unreachable, Reason::TagNotFound]
+            .iter()
+            .any(|reason| reason.name() == finding.reason)
+        {
+            return Some(Lag::Source);
+        }
+        let is_done = match component {
+            Some(component) => self.follower.timeline.is_ready(component),
+            None => self
+                .follower
+                .bundle
+                .awaited
+                .iter()
+                .filter(|(child, _)| child != id)
+                .filter_map(|(child, _)| snapshot.get(child))
+                .all(is_settled),
+        };
+        (is_done && application.at("status.sync").exists()).then_some(Lag::Status)
+    }
+}
+
+fn is_settled(application: &Object) -> bool {
+    application.at("status.health.status").text() == "Healthy"
+        && application.at("status.operationState.phase").text() == "Succeeded"
+}
+
+impl Onlooker for UntilTerminal<'_, '_> {
+    fn kinds(&self) -> Vec<GroupKind> {
+        self.follower.kinds()
+    }
+
+    fn look(&mut self, snapshot: &Snapshot) -> Vec<Finding> {
+        self.follower.look(snapshot);
+        let terminal = self.rules.judge(snapshot, Vec::new());
+        let awaited = self.follower.bundle.awaited.iter();
+        let lagging: Lagging = awaited
+            .filter_map(|(id, component)| Some((id.clone(), self.lag(id, component.as_deref(), &terminal, snapshot)?)))
+            .collect();
+        self.lagging.send_if_modified(|known| std::mem::replace(known, lagging) != *known);
+        // Once the deployer is done, what is still starting is the gate's to wait for.
+        if terminal.passed() { Vec::new() } else { self.follower.workload_findings(snapshot) }
+    }
+}

@@ -1,0 +1,88 @@
+//! Helm's own records: one Secret for each revision of a release.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+
+use crate::api::Api;
+use crate::deadline::Deadline;
+use crate::error::{Context, Result};
+use crate::model::{Object, kinds};
+
+/// A release's namespace and name.
+pub type ReleaseId = (String, String);
+
+/// One revision of a release.
+#[derive(Clone, Debug)]
+pub struct Revision {
+    pub number: u64,
+    /// Such as `deployed`, `failed` or `pending-install`.
+    pub status: String,
+    pub secret: Object,
+}
+
+/// What Helm stored for a revision, less the chart and the values.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Record {
+    pub info: Info,
+    pub manifest: String,
+    pub hooks: Vec<Hook>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Info {
+    pub description: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Hook {
+    pub kind: String,
+    pub name: String,
+    pub last_run: HookRun,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct HookRun {
+    /// Empty for a hook that has not run.
+    pub phase: String,
+}
+
+/// The newest revision of each release among these Secrets. Their metadata is enough.
+pub fn newest<'a>(secrets: impl IntoIterator<Item = &'a Object>) -> BTreeMap<ReleaseId, Revision> {
+    let revision = |secret: &Object| {
+        let name = secret.label("name").filter(|_| secret.label("owner") == Some("helm"))?;
+        let (number, status) = (secret.label("version")?.parse().ok()?, secret.label("status")?.to_owned());
+        Some(((secret.namespace().to_owned(), name.to_owned()), Revision { number, status, secret: secret.clone() }))
+    };
+    let mut revisions: Vec<_> = secrets.into_iter().filter_map(revision).collect();
+    revisions.sort_by_key(|(_, revision)| revision.number);
+    revisions.into_iter().collect()
+}
+
+/// The newest revision of each of these releases that has one.
+pub async fn read(api: &Api, releases: &[ReleaseId], deadline: &Deadline) -> Result<BTreeMap<ReleaseId, Revision>> {
+    if releases.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let names: Vec<_> = releases.iter().map(|(_, name)| name.as_str()).collect();
+    let selector = format!("owner=helm,status!=superseded,name in ({})", names.join(","));
+    let mut found = newest(&api.list(&kinds::SECRET, None, &selector, deadline).await?);
+    found.retain(|id, _| releases.contains(id));
+    Ok(found)
+}
+
+impl Revision {
+    pub fn record(&self) -> Result<Record> {
+        let reading = || format!("read Helm's record {}", self.secret.id());
+        // Helm encodes its gzip in base64, and the Secret encodes that again.
+        let stored = BASE64_STANDARD.decode(self.secret.at("data.release").text()).or_cannot(reading())?;
+        let gzip = BASE64_STANDARD.decode(stored).or_cannot(reading())?;
+        let json = std::io::read_to_string(flate2::read::GzDecoder::new(gzip.as_slice())).or_cannot(reading())?;
+        serde_json::from_str(&json).or_cannot(reading())
+    }
+}
