@@ -74,7 +74,7 @@ fn read_run(folder: &Path) -> Result<SavedRun> {
     Ok(SavedRun { name: folder.display().to_string(), environment, lanes })
 }
 
-fn read_inventory(file: &Path) -> Result<Inventory> {
+pub(super) fn read_inventory(file: &Path) -> Result<Inventory> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Header {
