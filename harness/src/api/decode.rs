@@ -218,3 +218,26 @@ impl Values {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_the_bulk_is_cut() {
+        let object = json!({
+            "metadata": {"managedFields": [{}], "annotations": {LAST_APPLIED: "{}", "kept": "é"}},
+            "spec": {"versions": [{"name": "v1", "schema": {"openAPIV3Schema": {}}}, 1.5, null], "managedFields": -1},
+        });
+        let text = object.to_string();
+        let lean: Trimmed<true> = serde_json::from_str(&text).unwrap();
+        let spec = json!({"versions": [{"name": "v1", "schema": {}}, 1.5, null], "managedFields": -1});
+        assert_eq!(Value::from(lean.0), json!({"metadata": {"annotations": {"kept": "é"}}, "spec": spec}));
+
+        let whole: Trimmed<false> = serde_json::from_str(&text).unwrap();
+        let metadata = json!({"annotations": object["metadata"]["annotations"]});
+        assert_eq!(Value::from(whole.0), json!({"metadata": metadata, "spec": object["spec"]}));
+    }
+}

@@ -6,6 +6,7 @@ pub mod trace;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -69,7 +70,6 @@ pub struct Observer {
     held_back: Option<Update>,
     alarm: Arc<Notify>,
     snapshot: Snapshot,
-    gap: bool,
 }
 
 struct Watch {
@@ -99,7 +99,6 @@ impl Observer {
             held_back: None,
             alarm: Arc::default(),
             snapshot: Snapshot::default(),
-            gap: false,
         }
     }
 
@@ -125,7 +124,11 @@ impl Observer {
             if let Some(watch) = self.watches.get_mut(&kind) {
                 view.metadata_only &= watch.view.metadata_only;
                 view.namespace = view.namespace.filter(|wanted| watch.view.namespace.as_ref() == Some(wanted));
-                if (&view.namespace, view.metadata_only) == (&watch.view.namespace, watch.view.metadata_only) {
+                let may_be_partial = watch.view.fallback.is_some() && view.fallback.is_none();
+                if view.namespace == watch.view.namespace
+                    && view.metadata_only == watch.view.metadata_only
+                    && !may_be_partial
+                {
                     watch.required = interest.required;
                     continue;
                 }
@@ -155,11 +158,6 @@ impl Observer {
         self.watches.get(kind).map(|watch| (watch.id, watch.changes))
     }
 
-    /// Whether a change may have been missed since the last call.
-    pub fn take_gap(&mut self) -> bool {
-        std::mem::take(&mut self.gap)
-    }
-
     /// Completes when [`Self::absorb`] has something to do. It is cancel-safe.
     pub async fn updated(&mut self) {
         if self.held_back.is_none() {
@@ -183,7 +181,12 @@ impl Observer {
                 self.held_back = Some(update);
                 return;
             }
+            // A break must be seen by the caller, even if the repair has arrived too.
+            let is_break = matches!(update.change, Change::Broken(_) | Change::Denied(_));
             self.apply(update);
+            if is_break {
+                return;
+            }
         }
     }
 
@@ -215,15 +218,14 @@ impl Observer {
             if mark.is_reached(watch.revision, held) {
                 continue;
             }
-            let is_on_its_way = watch.link.heard.load(std::sync::atomic::Ordering::Relaxed) > watch.revision;
+            let is_on_its_way = watch.link.heard.load(Ordering::Relaxed) > watch.revision;
             let limit = if is_on_its_way { Instant::now() } else { watch.last_update.max(marks.taken) } + CATCH_UP;
             if *mark == Mark::Unreachable || limit <= Instant::now() {
-                dead.push((kind.clone(), watch.view.clone(), watch.required, watch.source.is_some()));
+                dead.push((kind.clone(), watch.view.clone(), watch.required));
             }
             again = Some(again.map_or(limit, |again| again.min(limit)));
         }
-        for (kind, view, required, was_served) in dead {
-            self.gap |= required && was_served;
+        for (kind, view, required) in dead {
             let watch = Watch { required, ..self.start(&kind, view, false) };
             self.watches.insert(kind, watch);
             again = Some(Instant::now());
@@ -282,7 +284,6 @@ impl Observer {
         let Some((kind, watch)) = self.watches.iter_mut().find(|(_, watch)| watch.id == feed) else { return };
         watch.changes += u64::from(!matches!(change, Change::Current));
         (watch.revision, watch.last_update, watch.dead_service) = (revision, Instant::now(), None);
-        let was_following = watch.source.is_some() && watch.blind.is_none();
         watch.blind = None;
         match change {
             Change::Current => {}
@@ -300,7 +301,6 @@ impl Observer {
             Change::Broken(cause) => watch.blind = Some(Blind::Broken(cause)),
             Change::Denied(error) => watch.blind = Some(Blind::Denied(error)),
         }
-        self.gap |= watch.required && was_following && watch.blind.is_some();
     }
 
     /// Tells the feeds that wait for a kind that a CRD of its group has changed.

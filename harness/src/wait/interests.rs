@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::judge::{Rules, Scope};
+use crate::judge::{Reason, Rules, Scope};
 use crate::model::{GroupKind, Judgement, Snapshot, kinds};
 use crate::observe::Interest;
 
@@ -49,10 +49,8 @@ impl Interests {
         let before = (self.explaining.len(), self.reaches_out);
         self.explaining.extend(rules.explaining_kinds(snapshot));
         if let Some(home) = namespace(rules) {
-            let is_abroad = |namespace: &str| ![home, ""].contains(&namespace);
-            let missing =
-                judgement.findings.iter().filter(|finding| finding.reason == crate::judge::Reason::Missing.name());
-            self.reaches_out |= missing.into_iter().any(|finding| is_abroad(&finding.namespace));
+            let mut missing = judgement.findings.iter().filter(|finding| finding.reason == Reason::Missing.name());
+            self.reaches_out |= missing.any(|finding| ![home, ""].contains(&finding.namespace.as_str()));
         }
         before != (self.explaining.len(), self.reaches_out)
     }

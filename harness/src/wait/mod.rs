@@ -102,6 +102,8 @@ struct Wait<'a> {
     blind_since: Option<Instant>,
     denied_since: Option<Instant>,
     has_judged: bool,
+    /// Whether changes may have gone by unjudged since the last judgement.
+    has_gap: bool,
     /// Whether the last judgement passed, so that even the briefest regression must be seen.
     is_holding: bool,
 }
@@ -135,6 +137,7 @@ impl<'a> Wait<'a> {
             blind_since: None,
             denied_since: None,
             has_judged: false,
+            has_gap: false,
             is_holding: false,
             waiter,
         }
@@ -190,6 +193,7 @@ impl<'a> Wait<'a> {
     /// Nothing is judged while a required watch is down: a failed list is unknown, never empty.
     fn endure(&mut self, blind: &Blind) -> Turn {
         self.confirmation = None;
+        self.has_gap |= self.is_holding || !matches!(blind, Blind::Listing);
         let now = Instant::now();
         let outage = if self.has_judged { OUTAGE_LIMIT } else { STRANGER_LIMIT };
         let mut limit = *self.blind_since.get_or_insert(now) + outage;
@@ -203,7 +207,7 @@ impl<'a> Wait<'a> {
 
     async fn judge(&mut self, onlooker: &mut impl Onlooker) -> Result<Turn> {
         (self.blind_since, self.denied_since, self.has_judged) = (None, None, true);
-        let gap = self.waiter.observer.take_gap();
+        let gap = std::mem::take(&mut self.has_gap);
         let observer = &self.waiter.observer;
         let snapshot = observer.snapshot();
         let mut extra = self.filters.findings(observer).await?;
@@ -251,7 +255,9 @@ impl<'a> Wait<'a> {
             marks: None,
         });
         let Some(marks) = &confirmation.marks else { return Turn::Rest(None) };
-        observer.catch_up(marks).map_or(Turn::Over(judgement), |again| Turn::Rest(Some(again)))
+        let again = observer.catch_up(marks);
+        self.has_gap |= observer.blind().is_some();
+        again.map_or(Turn::Over(judgement), |again| Turn::Rest(Some(again)))
     }
 
     fn unseen(&self, blind: &Blind) -> Judgement {

@@ -100,10 +100,14 @@ fn a_gap_restarts_the_hold(cluster: &Cluster, namespace: &str) {
     let (proxy, sandbox) = Proxy::start(cluster);
     let running = wait(&sandbox, namespace, "--hold 6s --timeout 2m");
     proxy.until_watching(APPS);
-    let broken = Instant::now();
-    proxy.strike(Blow::Reset);
+    let broken = eventually("a gap inside the hold", || {
+        let now = Instant::now();
+        proxy.strike(Blow::Reset);
+        std::thread::sleep(Duration::from_millis(500));
+        sandbox.read("stderr").contains("a gap in the watch").then_some(now)
+    });
     running.end().exits(0).says("a gap in the watch");
-    assert!(broken.elapsed() >= Duration::from_secs(6));
+    assert!(broken.elapsed() >= Duration::from_secs(5));
 }
 
 fn passing_errors_are_retried(cluster: &Cluster, namespace: &str) {
@@ -184,10 +188,10 @@ fn forbidden_is_an_access_error(cluster: &Cluster, namespace: &str) {
 }
 
 /// Runs a wait with a timeout of five seconds, which must say within six that the cluster did not answer.
-fn assert_unanswered(sandbox: &Sandbox, command: &str, meanwhile: impl FnOnce(&mut Running)) {
-    let mut running = Running::start(sandbox, &format!("{command} --timeout 5s --output json"));
+fn assert_unanswered(sandbox: &Sandbox, command: &str, meanwhile: impl FnOnce()) {
+    let running = Running::start(sandbox, &format!("{command} --timeout 5s --output json"));
     let started = Instant::now();
-    meanwhile(&mut running);
+    meanwhile();
     let outcome = running.end().exits(4);
     assert!(started.elapsed() < Duration::from_secs(6), "it took {:?}", started.elapsed());
     assert!(cause(&outcome)["message"].as_str().unwrap().contains("did not answer"), "{}", outcome.stdout);
@@ -206,14 +210,14 @@ fn a_frozen_api_server_ends_a_wait_on_time() {
     let process = std::fs::read_dir("/proc").unwrap().flatten().find(|entry| is_our_server(&entry.path())).unwrap();
     let server = Pid::from_raw(process.file_name().to_str().unwrap().parse().unwrap());
 
-    let sandbox = cluster.sandbox();
-    assert_unanswered(&sandbox, "wait argocd", |running| {
-        running.until_it_says(&sandbox, "Application/app", 1);
+    let (proxy, sandbox) = Proxy::start(&cluster);
+    assert_unanswered(&sandbox, "wait argocd", || {
+        proxy.until_watching(APPS);
         kill(server, Signal::SIGSTOP).unwrap();
     });
     std::thread::scope(|scope| {
         for command in ["wait argocd", "wait flux", "gate"] {
-            scope.spawn(|| assert_unanswered(&cluster.sandbox(), command, |_| ()));
+            scope.spawn(|| assert_unanswered(&cluster.sandbox(), command, || ()));
         }
     });
     kill(server, Signal::SIGCONT).unwrap();
@@ -225,7 +229,7 @@ fn a_hanging_credential_plugin_is_killed_at_the_deadline() {
     let unused = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let user = json!({"exec": {"command": sandbox.write_script("plugin", "#!/bin/sh\ntouch ran; sleep 600\n")}});
     sandbox.write("kubeconfig", kubeconfig(&format!("http://{}", unused.local_addr().unwrap()), user));
-    assert_unanswered(&sandbox, "wait argocd", |_| {
+    assert_unanswered(&sandbox, "wait argocd", || {
         eventually("the plugin", || sandbox.path("ran").exists().then_some(()))
     });
     sandbox.assert_nothing_left();

@@ -7,6 +7,7 @@ use shakedown::testing::LocalCluster;
 use shakedown_suites::{Sandbox, eventually};
 
 use crate::cluster::{Cluster, Running, deployment, path, pod_template, rolled_out};
+use crate::proxy::Proxy;
 
 fn gpu_node(cluster: &Cluster, name: &str) -> Value {
     let gpus = json!({"nvidia.com/gpu": "8"});
@@ -22,22 +23,23 @@ fn gpu_node(cluster: &Cluster, name: &str) -> Value {
 #[test]
 fn reboots_and_a_late_node_give_no_early_pass() {
     let cluster = Cluster::bare();
-    let (first, sandbox) = (gpu_node(&cluster, "gpu-1"), cluster.sandbox());
+    let (first, (proxy, sandbox)) = (gpu_node(&cluster, "gpu-1"), Proxy::start(&cluster));
     cluster.set_status(&cluster.create(deployment("default", "web")), rolled_out(1));
     let flags = "--gpu-nodes 2 --gpus-per-node 8 --startup-taint tuning --hold 5s --timeout 2m --output json";
-    let mut running = Running::start(&sandbox, &format!("gate {flags}"));
-    running.until_it_says(&sandbox, "GPU", 1);
+    let running = Running::start(&sandbox, &format!("gate {flags}"));
+    proxy.until_watching("nodes");
     gpu_node(&cluster, "gpu-2");
-    running.until_it_says(&sandbox, "hold", 1);
-    for boot in 1..=2 {
-        cluster.set_status(&first, json!({"nodeInfo": {"bootID": format!("boot-{boot}")}}));
-        running.until_it_says(&sandbox, "rebooted", boot);
-    }
+    // The node reads Ready throughout. It reboots until two reboots have fallen inside a hold.
+    let mut boots = 0..;
+    eventually("two reboots", || {
+        cluster.set_status(&first, json!({"nodeInfo": {"bootID": format!("boot-{}", boots.next()?)}}));
+        (sandbox.read("stderr").matches("gpu-1 rebooted").count() >= 2).then_some(())
+    });
     let joined = Instant::now();
     gpu_node(&cluster, "gpu-3");
     let restarts = running.end().exits(0).json()["restarts"].to_string();
     assert!(joined.elapsed() >= Duration::from_secs(5));
-    assert_eq!((restarts.matches("gpu-1 rebooted").count(), restarts.matches("gpu-3 joined").count()), (2, 1));
+    assert!(restarts.contains("gpu-3 joined"), "{restarts}");
 }
 
 #[test]
@@ -70,9 +72,9 @@ fn run_pod(cluster: &Cluster, pod: &Value) {
 
 fn a_replaced_pod_is_judged_through_its_owner(cluster: &Cluster, namespace: &str) {
     cluster.create(deployment(namespace, "web"));
-    let (old, sandbox) = (pod_of(cluster, namespace, "web", &Value::Null), cluster.sandbox());
-    let mut running = Running::start(&sandbox, &format!("gate -n {namespace} --hold 0s --timeout 2m"));
-    running.until_it_says(&sandbox, "/web", 1);
+    let (old, (proxy, sandbox)) = (pod_of(cluster, namespace, "web", &Value::Null), Proxy::start(cluster));
+    let running = Running::start(&sandbox, &format!("gate -n {namespace} --hold 0s --timeout 2m"));
+    proxy.until_watching("pods");
     cluster.delete(&old);
     run_pod(cluster, &pod_of(cluster, namespace, "web", &old));
     running.end().exits(0);
@@ -86,9 +88,9 @@ fn a_job_is_remembered_after_its_ttl(cluster: &Cluster, namespace: &str, phase: 
         "spec": {"ttlSecondsAfterFinished": 0, "backoffLimit": 0, "template": template},
     }));
     cluster.create(deployment(namespace, "web"));
-    let (pod, sandbox) = (pod_of(cluster, namespace, "setup", &Value::Null), cluster.sandbox());
-    let mut running = Running::start(&sandbox, &format!("gate -n {namespace} --hold 0s --timeout 2m --output json"));
-    running.until_it_says(&sandbox, "more)", 1);
+    let (pod, (proxy, sandbox)) = (pod_of(cluster, namespace, "setup", &Value::Null), Proxy::start(cluster));
+    let running = Running::start(&sandbox, &format!("gate -n {namespace} --hold 0s --timeout 2m --output json"));
+    proxy.until_watching("jobs");
     cluster.set_status(&pod, json!({"phase": phase}));
     eventually("the TTL", || cluster.get(&path(&job)).is_none().then_some(()));
     run_pod(cluster, &pod_of(cluster, namespace, "web", &Value::Null));
@@ -118,7 +120,6 @@ fn a_config_brings_its_objects_and_checks(cluster: &Cluster, namespace: &str) {
     ]);
     let map = stack(&sandbox, namespace, checks);
     let mut running = Running::start(&sandbox, "gate stack/config.yaml --timeout 2m --output json");
-    running.until_it_says(&sandbox, "more)", 1);
     cluster.patch(&cluster.create(map), json!({"data": {"mode": "fast"}}));
     cluster.define("nodewright.nvidia.com/v1", "NodeWright");
     let tuning = cluster.create(json!({

@@ -95,7 +95,7 @@ impl Proxy {
     }
 
     pub fn strike(&self, blow: Blow) {
-        self.shared.blows.send(blow).unwrap();
+        let _ = self.shared.blows.send(blow);
     }
 
     pub fn seen(&self, wanted: impl Fn(&Seen) -> bool) -> Vec<Seen> {

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use shakedown::{Target, Verdict, Wait};
 
 use crate::cluster::{ARGO, Cluster, Running, application, health};
+use crate::proxy::Proxy;
 
 #[test]
 fn a_wait_passes_only_on_what_has_appeared_and_stayed() {
@@ -19,9 +20,9 @@ fn a_wait_passes_only_on_what_has_appeared_and_stayed() {
         },
     }));
 
-    let sandbox = cluster.sandbox();
-    let mut early = Running::start(&sandbox, "wait argocd -n default --timeout 2m");
-    early.until_it_says(&sandbox, "Application", 1);
+    let (proxy, sandbox) = Proxy::start(&cluster);
+    let early = Running::start(&sandbox, "wait argocd -n default --timeout 2m");
+    proxy.until_watching("customresourcedefinitions");
     cluster.define(ARGO, "Application");
     cluster.create(application("default", "late", "Healthy"));
     early.end().exits(0);
@@ -47,9 +48,9 @@ fn with_child(mut root: Value, namespace: &str, child: &str) -> Value {
 
 fn nothing_and_a_root_alone_never_pass(cluster: &Cluster, namespace: &str) {
     let sandbox = cluster.sandbox();
-    sandbox.run(&format!("wait argocd -n {namespace} --timeout 5s")).exits(3).says("Application");
+    sandbox.run(&format!("wait argocd -n {namespace} --timeout 4s")).exits(3).says("Application");
     cluster.create(with_child(application(namespace, "root", "Healthy"), namespace, "child"));
-    let alone = sandbox.run(&format!("wait argocd -n {namespace} --root root --timeout 5s --output json")).exits(3);
+    let alone = sandbox.run(&format!("wait argocd -n {namespace} --root root --timeout 4s --output json")).exits(3);
     assert_eq!(alone.json()["findings"][0]["object"], "Application/child");
 }
 
@@ -84,15 +85,16 @@ fn a_failure_must_last_to_count(cluster: &Cluster, namespace: &str) {
 
 fn the_briefest_regression_restarts_the_hold(cluster: &Cluster, namespace: &str) {
     let (app, sandbox) = (cluster.create(application(namespace, "app", "Healthy")), cluster.sandbox());
-    let mut running = Running::start(&sandbox, &format!("wait argocd -n {namespace} --hold 6s --output json"));
+    let mut running = Running::start(&sandbox, &format!("wait argocd -n {namespace} --hold 10m"));
     running.until_it_says(&sandbox, "hold", 1);
     // Stopped, it gets both changes in one burst.
     running.signal(nix::sys::signal::SIGSTOP);
     cluster.patch(&app, health("Degraded"));
     cluster.patch(&app, health("Healthy"));
     running.signal(nix::sys::signal::SIGCONT);
-    let restarts = running.end().exits(0).json()["restarts"].to_string();
-    assert!(restarts.contains("Degraded"), "{restarts}");
+    running.until_it_says(&sandbox, "the hold restarts: Application/app", 1);
+    running.signal(nix::sys::signal::SIGINT);
+    running.end().exits(130);
 }
 
 fn a_child_in_another_namespace_is_followed(cluster: &Cluster, namespace: &str) {
