@@ -1,17 +1,15 @@
 # An inference stack on two p5.48xlarge nodes, from the upstream charts.
 #
-#   shakedown run configs/h100-inference.yaml --cluster eks
+#   shakedown run configs/h100-inference.yaml --cluster eks --deployer argocd --registry oci://HOST/PREFIX
 #   shakedown run configs/h100-inference.yaml    # the same on simulated nodes
 #
-# EKS needs a `registry` that its nodes can pull from, and in practice a capacity reservation: see docs/clusters.md.
+# EKS needs a registry that its nodes can pull from, and in practice a capacity reservation: see docs/clusters.md.
 name: h100-inference
 
 cluster:
   nodes:
     - {name: system, count: 2}
     - {name: gpu, count: 2, profile: h100}
-
-# registry: {url: oci://ACCOUNT.dkr.ecr.REGION.amazonaws.com/shakedown}
 
 components:
   - name: cert-manager

@@ -58,7 +58,9 @@ fn call(address: &Address, operation: &str) -> Vec<String> {
 }
 
 async fn aws(deadline: &Deadline) -> Result<Command> {
-    Ok(Tools::get(&[Tool::Aws], &Log::silent(), deadline).await?.command(Tool::Aws))
+    Ok(crate::cluster::with_renewed_credentials(
+        Tools::get(&[Tool::Aws], &Log::silent(), deadline).await?.command(Tool::Aws),
+    ))
 }
 
 #[cfg(test)]

@@ -96,10 +96,15 @@ impl Uploader {
         let Self { repository, client, reference } = self;
         let attempt = || async {
             // Some registries refuse reads of a repository until its first push.
-            if !(unless_present && client.blob_exists(reference, &blob.digest).await.unwrap_or(false)) {
-                client.push_blob_stream(reference, blob.chunks().err_into(), &blob.digest, Some(blob.size)).await?;
+            let is_present = || async { client.blob_exists(reference, &blob.digest).await.unwrap_or(false) };
+            if unless_present && is_present().await {
+                return Ok(());
             }
-            Ok(())
+            match client.push_blob_stream(reference, blob.chunks().err_into(), &blob.digest, Some(blob.size)).await {
+                // crane's registry does not say where it put a blob.
+                Err(OciDistributionError::RegistryNoLocationError) if is_present().await => Ok(()),
+                sent => Ok(sent.map(drop)?),
+            }
         };
         let limit = REQUEST_LIMIT + Duration::from_secs(blob.size / SLOWEST_UPLOAD);
         Operation { limit, ..repository.operation("push to") }.run(deadline, attempt).await

@@ -8,8 +8,8 @@ use serde_json::json;
 use shakedown::testing::program_blocking;
 use shakedown_suites::{Outcome, Sandbox, eventually};
 
+use crate::hosted_registry::{Hosted, PASSWORD};
 use crate::http;
-use crate::stand_in::{Hosted, PASSWORD};
 
 /// A real registry, which the sandbox stops.
 fn crane(sandbox: &Sandbox) -> (String, Child) {

@@ -68,7 +68,11 @@ async fn run(client: kube::Client, pod: Pod) -> Result<(), watcher::Error> {
 fn serve(printed: Printed) -> u16 {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let key = identity.signing_key.serialize_der().try_into().unwrap();
-    let tls = rustls::ServerConfig::builder().with_no_client_auth();
+    let provider = rustls::crypto::CryptoProvider::get_default().unwrap().clone();
+    let tls = rustls::ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth();
     let tls = Arc::new(tls.with_single_cert(vec![identity.cert.der().clone()], key).unwrap());
     let address = http::listen(move |stream| {
         let mut stream = rustls::StreamOwned::new(rustls::ServerConnection::new(tls.clone()).unwrap(), stream);

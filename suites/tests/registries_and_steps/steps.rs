@@ -1,14 +1,12 @@
 //! `steps`, on simulated nodes and on a stand-in for a real one.
 
-#[path = "../support/http.rs"]
-mod http;
-mod kubelet;
-
 use std::cell::Cell;
 
 use serde_json::{Value, json};
 use shakedown::testing::{LocalCluster, LocalClusterBuilder, program_blocking};
 use shakedown_suites::{Outcome, Sandbox};
+
+use crate::kubelet;
 
 const DEVICE_PLUGIN: &str = "
 apiVersion: apps/v1

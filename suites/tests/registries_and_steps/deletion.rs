@@ -4,7 +4,7 @@ use serde_json::json;
 use shakedown::testing::{LocalCluster, program_blocking};
 use shakedown_suites::{Outcome, Sandbox};
 
-use crate::stand_in::{Hosted, PASSWORD};
+use crate::hosted_registry::{Hosted, PASSWORD};
 
 const OTHERS: &[u8] = br#"{"schemaVersion": 2}"#;
 
