@@ -93,6 +93,12 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
 #[derive(Clone)]
 pub struct Client(pub kube::Client);
 
@@ -109,7 +115,7 @@ impl Client {
         }
     }
 
-    async fn object(&self, method: Method, path: &str, media_type: &str, body: Option<&Value>) -> Outcome<Object> {
+    pub async fn object(&self, method: Method, path: &str, media_type: &str, body: Option<&Value>) -> Outcome<Object> {
         decoded(&self.send(method, path, media_type, body).await?)
     }
 

@@ -1,0 +1,176 @@
+//! OCIRepository.
+
+use std::fs::File;
+use std::path::Path;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use docker_credential::DockerCredential;
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use serde_json::{Value, json};
+
+use super::artifact::{Unfetched, blocking};
+use super::status::{Status, is_ready};
+use super::{Ended, Flux, duration};
+use crate::deadline::Deadline;
+use crate::files;
+use crate::model::{Object, kinds};
+use crate::oci::{Address, Login, Repository};
+use crate::sim::resources::SECRETS;
+use crate::sim::runtime::{Failure, Outcome};
+
+const PULL_FAILED: &str = "OCIArtifactPullFailed";
+const LAYER_FAILED: &str = "OCIArtifactLayerOperationFailed";
+const ALWAYS_IGNORED: &str = ".git/ .gitignore .gitmodules .gitattributes";
+/// What a source with no rules of its own leaves out.
+const IGNORED_BY_DEFAULT: &str = "*.jpg *.jpeg *.gif *.png *.wmv *.flv *.tar.gz *.zip .github/ .circleci/ .travis.yml \
+    .gitlab-ci.yml appveyor.yml .drone.yml cloudbuild.yaml codeship-services.yml codeship-steps.yml .goreleaser.yml \
+    .sops.yaml .flux.yaml";
+
+pub async fn reconcile(flux: &Flux, source: &Object, status: &mut Status<'_>) -> Outcome<Ended> {
+    status.begin_fetch().await?;
+    let fetched = fetch(flux, source).await.map(|artifact| {
+        let message = format!("stored artifact for digest '{}'", artifact["revision"].as_str().unwrap_or_default());
+        (artifact, message)
+    });
+    if fetched.is_ok() {
+        status.fields["observedIgnore"] = source.at("spec.ignore").to_json();
+        status.fields["observedLayerSelector"] = source.at("spec.layerSelector").to_json();
+    }
+    Ok(status.end_fetch("Succeeded", fetched))
+}
+
+async fn fetch(flux: &Flux, source: &Object) -> Result<Value, Unfetched> {
+    let url = source.at("spec.url").text();
+    let location = url.trim_start_matches("oci://");
+    if location.split_once('/').is_none_or(|(_, name)| name.contains([':', '@'])) {
+        let message =
+            format!("URL validation failed for '{url}': URL must name a repository, and must not contain a tag");
+        return Err(Unfetched { reason: "URLInvalid", message, stalls: true });
+    }
+    let docker_config = secret_file(flux, source, "spec.secretRef", ".dockerconfigjson").await?;
+    let ca = secret_file(flux, source, "spec.certSecretRef", "ca.crt").await?;
+    let address =
+        Address { push: location.into(), plain_http: source.at("spec.insecure").is_true(), ..Address::default() };
+    let login =
+        docker_config.as_deref().and_then(|config| login(config, location.split('/').next().unwrap_or_default()));
+    let deadline = Deadline::after(duration(source.at("spec.timeout")).unwrap_or(Duration::from_secs(60)));
+
+    let (pinned, tag) = (source.at("spec.ref.digest").str(), source.at("spec.ref.tag").str().unwrap_or("latest"));
+    let unresolved =
+        |cause: String| Unfetched::new(PULL_FAILED, format!("failed to determine artifact digest: {cause}"));
+    let repository = Repository::new(&address, login, ca.clone()).map_err(|error| unresolved(error.to_string()))?;
+    let reference = pinned.unwrap_or(tag);
+    let found = repository.resolve(reference, &deadline).await.map_err(|error| unresolved(error.to_string()))?;
+    let found =
+        found.ok_or_else(|| unresolved(format!("{location}: {reference}: MANIFEST_UNKNOWN: manifest unknown")))?;
+    let revision = if pinned.is_some() { found.digest.clone() } else { format!("{tag}@{}", found.digest) };
+    if is_ready(source) && source.at("status.artifact.revision").text() == revision {
+        return Ok(source.at("status.artifact").to_json());
+    }
+
+    let media_type = source.at("spec.layerSelector.mediaType").str();
+    let layer =
+        found.manifest.layers.iter().position(|layer| media_type.is_none_or(|wanted| layer.media_type == wanted));
+    let layer = layer.ok_or_else(|| {
+        Unfetched::new(
+            LAYER_FAILED,
+            format!("failed to find layer with media type '{}' in artifact", media_type.unwrap_or_default()),
+        )
+    })?;
+    let unpulled =
+        |cause: String| Unfetched::new(PULL_FAILED, format!("failed to pull artifact from '{url}': {cause}"));
+    let is_extracted = source.at("spec.layerSelector.operation").text() != "copy";
+    let scratch = flux.scratch()?;
+    let content = scratch.path().join("content");
+    std::fs::create_dir(&content).map_err(Failure::from)?;
+    if is_extracted && layer == 0 {
+        let mut pull =
+            flux.cli().args(["pull", "artifact", &format!("{url}@{}", found.digest)]).flag("output", &content);
+        pull = pull.args(address.plain_http.then_some("--insecure-registry")).env("DOCKER_CONFIG", scratch.path());
+        for (name, text) in [("config.json", &docker_config), ("ca.pem", &ca)] {
+            text.iter()
+                .try_for_each(|text| files::write_private(&scratch.path().join(name), text))
+                .map_err(Failure::from)?;
+        }
+        pull = pull.envs(ca.map(|_| ("SSL_CERT_FILE", scratch.path().join("ca.pem"))));
+        let _slot = flux.flux_slots.acquire().await;
+        pull.run(&deadline).await.map_err(|error| unpulled(error.to_string()))?;
+    } else {
+        // The CLI reads only an artifact's first layer.
+        let (archive, to) = (scratch.path().join("layer"), content.clone());
+        repository
+            .pull_layer(&found, media_type, &archive, &deadline)
+            .await
+            .map_err(|error| unpulled(error.to_string()))?;
+        let unpacked =
+            blocking(move || tar::Archive::new(flate2::read::GzDecoder::new(File::open(archive)?)).unpack(to)).await;
+        unpacked.map_err(|cause| {
+            Unfetched::new(LAYER_FAILED, format!("failed to extract layer contents from artifact: {cause}"))
+        })?;
+    }
+    let own_rules = std::fs::read_to_string(content.join(".sourceignore")).unwrap_or_default();
+    let rules = if is_extracted {
+        ignore_rules(&format!("{own_rules}\n{}", source.at("spec.ignore").text()))
+    } else {
+        Gitignore::empty()
+    };
+    let mut artifact = flux.store(source.id(), content, Some(revision), move |file| is_kept(&rules, file)).await?;
+    artifact["metadata"] = json!(found.manifest.annotations);
+    Ok(artifact)
+}
+
+/// One file of the Secret that the reference at `path` names, if there is such a reference.
+async fn secret_file(flux: &Flux, source: &Object, path: &str, key: &str) -> Result<Option<String>, Unfetched> {
+    let Some(name) = source.at(path).key("name").str() else { return Ok(None) };
+    let secret = flux.client.get(&SECRETS, &kinds::SECRET.id(source.namespace(), name)).await?;
+    let missing =
+        || Unfetched::new("AuthenticationFailed", format!("failed to get credential: secrets {name:?} not found"));
+    let encoded = secret.ok_or_else(missing)?.at("data").key(key).str().map(|text| BASE64_STANDARD.decode(text));
+    Ok(encoded.and_then(|bytes| String::from_utf8(bytes.ok()?).ok()))
+}
+
+/// Only the logins written in the file count. A controller has no credential helpers.
+fn login(docker_config: &str, host: &str) -> Option<Login> {
+    let inline = json!({"auths": serde_json::from_str::<Value>(docker_config).ok()?["auths"]});
+    let written = &inline["auths"][host];
+    if let (Some(user), Some(password)) = (written["username"].as_str(), written["password"].as_str()) {
+        return Some(Login::new(user, password));
+    }
+    match docker_credential::get_credential_from_reader(inline.to_string().as_bytes(), host).ok()? {
+        DockerCredential::UsernamePassword(user, password) => Some(Login::new(&user, &password)),
+        DockerCredential::IdentityToken(_) => None,
+    }
+}
+
+fn ignore_rules(own: &str) -> Gitignore {
+    let own: Vec<_> = own.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#')).collect();
+    let defaults = if own.is_empty() { IGNORED_BY_DEFAULT } else { "" };
+    let mut rules = GitignoreBuilder::new("");
+    for line in ALWAYS_IGNORED.split_whitespace().chain(defaults.split_whitespace()).chain(own) {
+        // As in Git, a malformed pattern matches nothing.
+        let _ = rules.add_line(None, line);
+    }
+    rules.build().unwrap_or_else(|_| Gitignore::empty())
+}
+
+fn is_kept(rules: &Gitignore, file: &Path) -> bool {
+    !rules.matched_path_or_any_parents(file, false).is_ignore()
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+
+    use super::*;
+
+    #[rstest]
+    #[case("", "charts/a.tar.gz", false)]
+    #[case("", "charts/a.tgz", true)]
+    #[case("!*", "charts/a.tar.gz", true)]
+    #[case("docs/", "docs/a/b.yaml", false)]
+    #[case("/*\n!/apps", "apps/a.yaml", true)]
+    fn default_rules_apply_only_to_a_source_without_its_own(#[case] own: &str, #[case] file: &str, #[case] kept: bool) {
+        assert_eq!(is_kept(&ignore_rules(own), Path::new(file)), kept);
+    }
+}
