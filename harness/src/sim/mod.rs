@@ -1,6 +1,7 @@
 //! Stand-ins for what cannot run without containers. Nothing here may use `judge`.
 
 mod backends;
+mod cert_manager;
 pub mod flux;
 mod gpu_operator;
 mod infrastructure;
@@ -12,6 +13,7 @@ pub mod profile;
 mod resources;
 mod runtime;
 mod software;
+mod trainer;
 mod world;
 
 use std::sync::Arc;

@@ -18,3 +18,7 @@ pub const SERVICES: Resource = Resource::v1(kinds::SERVICE, "services");
 pub const SLICES: Resource = Resource::v1(kinds::RESOURCE_SLICE, "resourceslices");
 pub const STORAGE_CLASSES: Resource = Resource::v1(kinds::STORAGE_CLASS, "storageclasses");
 pub const VOLUMES: Resource = Resource::v1(GroupKind::known("", "PersistentVolume"), "persistentvolumes");
+pub const WEBHOOKS: [Resource; 2] = [
+    Resource::v1(kinds::MUTATING_WEBHOOK, "mutatingwebhookconfigurations"),
+    Resource::v1(kinds::VALIDATING_WEBHOOK, "validatingwebhookconfigurations"),
+];

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::node::{self, Machine};
 use super::resources::*;
 use super::runtime::{Cache, Client, Next, Queue, Resource, Watch};
-use super::{SIMULATED_LABEL, Spec, gpu_operator, infrastructure, kubelet, operators, software};
+use super::{SIMULATED_LABEL, Spec, gpu_operator, infrastructure, kubelet, operators, software, trainer};
 use crate::config::cluster::NodePool;
 use crate::model::{Object, ObjectId, kinds};
 
@@ -128,6 +128,7 @@ impl World {
         ];
         if !self.spec.beside_real_nodes {
             watches.extend([CLAIMS, VOLUMES, STORAGE_CLASSES, SERVICES, INGRESSES].map(Watch::all));
+            watches.extend(WEBHOOKS.map(Watch::all));
             watches.push(Watch::all(CRDS).metadata_only());
         }
         watches
@@ -180,7 +181,7 @@ impl World {
             self.start_late_clock(Timestamp::now());
         }
         self.wake_node_of(pod);
-        if self.operators.iter().any(|name| software::is_operator(pod, name)) {
+        if pod.label(trainer::LABEL).is_some() || self.operators.iter().any(|name| software::is_operator(pod, name)) {
             [Key::GpuOperator, Key::OtherOperators].into_iter().for_each(|key| self.queue.add(key));
         }
     }

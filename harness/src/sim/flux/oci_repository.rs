@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use docker_credential::DockerCredential;
+
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::{Value, json};
 
@@ -132,15 +132,13 @@ async fn secret_file(flux: &Flux, source: &Object, path: &str, key: &str) -> Res
 
 /// Only the logins written in the file count. A controller has no credential helpers.
 fn login(docker_config: &str, host: &str) -> Option<Login> {
-    let inline = json!({"auths": serde_json::from_str::<Value>(docker_config).ok()?["auths"]});
-    let written = &inline["auths"][host];
-    if let (Some(user), Some(password)) = (written["username"].as_str(), written["password"].as_str()) {
-        return Some(Login::new(user, password));
-    }
-    match docker_credential::get_credential_from_reader(inline.to_string().as_bytes(), host).ok()? {
-        DockerCredential::UsernamePassword(user, password) => Some(Login::new(&user, &password)),
-        DockerCredential::IdentityToken(_) => None,
-    }
+    let config: Value = serde_json::from_str(docker_config).ok()?;
+    let names_host = |key: &str| key.rsplit("://").next().and_then(|rest| rest.split('/').next()) == Some(host);
+    let (_, entry) = config["auths"].as_object()?.iter().find(|(key, _)| names_host(key))?;
+    let pair = entry["auth"].as_str().and_then(|auth| String::from_utf8(BASE64_STANDARD.decode(auth).ok()?).ok());
+    let pair = pair.as_deref().and_then(|pair| pair.split_once(':'));
+    pair.or(entry["username"].as_str().zip(entry["password"].as_str()))
+        .map(|(user, password)| Login::new(user, password))
 }
 
 fn ignore_rules(own: &str) -> Gitignore {
