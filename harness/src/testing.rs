@@ -115,6 +115,12 @@ impl LocalClusterBuilder {
         self
     }
 
+    /// Adds the parts to a cluster that is already running, with its own controllers, in place of starting one.
+    pub fn beside(mut self, kubeconfig: impl Into<PathBuf>) -> Self {
+        self.parts.other_cluster = Some(kubeconfig.into());
+        self
+    }
+
     /// Starts the cluster, and returns once it is ready.
     pub async fn start(self) -> Result<LocalCluster> {
         let (spec, log) = (self.spec()?, Log::silent());
@@ -138,7 +144,15 @@ impl LocalClusterBuilder {
         if let Some((path, fault)) = cluster.validate().first() {
             return Err(Error::input(format!("{path}: {fault}")));
         }
-        Ok(Spec { members: 1, simulator: Spec::lane(&cluster, &[]).simulator.filter(|_| has_nodes), ..self.parts })
+        let simulator = Spec::lane(&cluster, &[]).simulator.filter(|_| has_nodes);
+        let Some(kubeconfig) = &self.parts.other_cluster else {
+            return Ok(Spec { members: 1, simulator, ..self.parts });
+        };
+        if self.parts.argocd {
+            return Err(Error::input("Argo CD cannot be added to a cluster that is already running"));
+        }
+        let other_cluster = Some(std::path::absolute(kubeconfig).or_bad_file(kubeconfig)?);
+        Ok(Spec { other_cluster, simulator, controllers: false, ..self.parts })
     }
 }
 

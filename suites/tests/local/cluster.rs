@@ -88,7 +88,8 @@ async fn a_sync_wave_waits_for_a_child_that_is_really_done() {
         said.lines().find_map(|line| line.strip_prefix("STATUS: ")).unwrap().to_owned()
     };
     let tolerant = ("/metadata/annotations", json!({"shakedown.dev/policy": "tolerant"}));
-    let (drifted, degraded) = (("/status/sync/status", json!("OutOfSync")), ("/status/health/status", json!("Degraded")));
+    let (drifted, degraded) =
+        (("/status/sync/status", json!("OutOfSync")), ("/status/health/status", json!("Degraded")));
     let running = ("/status/operationState/phase", json!("Running"));
     let cases = [
         ("Healthy", vec![]),

@@ -62,7 +62,8 @@ fn with_no_conda_client_a_micromamba_that_is_not_the_pinned_one_is_never_run() {
     let mirror = format!("http://{}", server.local_addr().unwrap());
     let run = check(&sandbox).env("SHAKEDOWN_MICROMAMBA_MIRROR", mirror).spawn().unwrap();
     let (mut stream, _) = server.accept().unwrap();
-    let head: Vec<_> = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<_> =
+        BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
     assert!(head[0].starts_with("GET /2.9.0-0/micromamba-linux-"), "{head:?}");
     write!(stream, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{CLIENT}", CLIENT.len()).unwrap();
     Outcome::wait(run).exits(4).says("SHA-256");

@@ -10,7 +10,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
 use super::host::Host;
-use super::until_listening;
+use super::{until, until_listening};
 use crate::api::Api;
 use crate::deadline::{Attempt, Deadline};
 use crate::error::Result;
@@ -30,7 +30,10 @@ const NAMESPACE: &str = "argocd";
 const MOUNTS: &str = "argocd/mounts";
 
 /// Each variable of the application controller that is not at its default, its value, and what that does.
-const CONTROLLER_SETTINGS: &[(&str, &str, &str)] = &[("ARGOCD_SYNC_WAVE_DELAY", "0", "no pause between sync waves")];
+const CONTROLLER_SETTINGS: &[(&str, &str, &str)] = &[
+    ("ARGOCD_SYNC_WAVE_DELAY", "0", "no pause between sync waves"),
+    ("ARGOCD_CLUSTER_CACHE_EVENTS_PROCESSING_INTERVAL", "25ms", "it notices changes sooner"),
+];
 
 /// What the repo server needs of the user's environment to reach their repositories.
 const NETWORK_VARIABLES: [&str; 8] =
@@ -61,7 +64,7 @@ impl Host {
         Ok(())
     }
 
-    /// Returns once Applications can be created. The controller picks them up when it has read the cluster.
+    /// Returns once the controller has read the cluster.
     pub(super) async fn start_application_controller(&self, deadline: &Deadline) -> Result<()> {
         let api = &Api::connect(Some(&self.kubeconfig()), None, deadline).await?;
         tokio::spawn(mount(api.client(), "argocd-tls-certs-cm", self.dir.join(MOUNTS)));
@@ -82,7 +85,30 @@ impl Host {
             .envs(CONTROLLER_SETTINGS.iter().map(|(name, value, _)| (name, value)))
             .flag("repo-server", self.ports().repo_server().to_string())
             .arg("--repo-server-plaintext");
-        self.supervisor.start("argocd-application-controller", controller)
+        self.supervisor.start("argocd-application-controller", controller)?;
+        self.warm_up(api, deadline).await
+    }
+
+    /// The controller reads the whole cluster when it meets its first Application. One that installs nothing has it
+    /// do so while the API server is idle, and shows that it works.
+    async fn warm_up(&self, api: &Api, deadline: &Deadline) -> Result<()> {
+        let nothing = format!("oci://{}/nothing", self.ports().registry());
+        let application = json!({
+            "apiVersion": "argoproj.io/v1alpha1", "kind": "Application",
+            "metadata": {"name": "shakedown-warm-up", "namespace": NAMESPACE},
+            "spec": {
+                "project": "default",
+                "source": {"repoURL": nothing, "path": "."},
+                "destination": {"server": "https://kubernetes.default.svc"},
+            },
+        });
+        until_listening(self.ports().repo_server()).await;
+        let id = api.apply(&application, deadline).await??.id().clone();
+        until(|| async {
+            api.get(&id, deadline).await.is_ok_and(|it| it.is_some_and(|it| it.at("status.sync").exists()))
+        })
+        .await;
+        api.delete(&id, deadline).await
     }
 
     /// The CLI runs as whichever server `ARGOCD_BINARY_NAME` names.

@@ -126,7 +126,7 @@ impl Host {
             let simulator = OptionFuture::from(spec.simulator.clone().map(|nodes| sim::start(client.clone(), nodes)));
             tokio::try_join!(
                 std::future::ready(Ok(self.backends.as_ref().map(|backends| backends.serve(client.clone())))),
-                self.control_plane_ready(),
+                when(!spec.controllers, self.control_plane_ready()),
                 when(spec.controllers, self.start_controllers(&client)),
                 when(spec.argocd, self.start_application_controller(deadline)),
                 async { simulator.await.transpose() },

@@ -46,7 +46,7 @@ impl Supervisor {
     pub fn command(&self, tool: Tool) -> Command {
         let command = self.tools.command(tool).clean_env().dir(&self.dir);
         // Starting is bound by CPU, much of it Go's garbage collection. The limit keeps a large cluster from paying for that.
-        command.env("HOME", &self.dir).env("TMPDIR", self.dir.join("tmp")).env("GOGC", "600").env("GOMEMLIMIT", "2GiB")
+        command.env("HOME", &self.dir).env("TMPDIR", self.dir.join("tmp")).env("GOGC", "400").env("GOMEMLIMIT", "2GiB")
     }
 
     pub fn start(&self, server: &str, command: Command) -> Result<()> {
