@@ -33,7 +33,7 @@ async fn a_cluster_admits_only_its_own_credentials_and_ends_with_its_handle() {
     for file in walkdir::WalkDir::new(dir).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
         let text = std::fs::read_to_string(file.path()).unwrap_or_default();
         if text.contains(&token) || text.contains("PRIVATE KEY") {
-            assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600, "{file:?}");
+            assert_eq!(file.path().metadata().unwrap().permissions().mode() & 0o777, 0o600, "{file:?}");
             assert!(!cluster.logs().contains(&file.path().into()));
         }
     }
