@@ -32,7 +32,7 @@ const MEANINGS: &[(Meaning, &str)] = &[
     (Final("PathNotFound"), r"app path does not exist|kustomization path not found"),
     (
         Final("RenderFailed"),
-        r"execution error at \(|parse error (at|in|on) |error converting YAML to JSON|nil pointer evaluating|template: \S+:\d+|values don't meet the specifications|MalformedYAMLError|failed to unmarshal|chart requires kubeVersion|Chart\.yaml file is missing",
+        r"execution error at \(|parse error (at|in|on) |error converting YAML to JSON|nil pointer evaluating|template: \S+:\d+|values don't meet the specifications|MalformedYAMLError|Object 'Kind' is missing|failed to unmarshal|chart requires kubeVersion|Chart\.yaml file is missing",
     ),
     (
         Passing(Reason::WebhookUnavailable),
@@ -56,7 +56,7 @@ const MEANINGS: &[(Meaning, &str)] = &[
     ),
     (
         Passing(Reason::TagNotFound),
-        r"(manifest|name)[ _]unknown|unable to resolve '[^']*' to a commit|couldn't find remote ref|reference not found|repository not found|404 not found|(status|code):? 404\b|: not found|no match found for semver",
+        r"(manifest|name)[ _]unknown|unable to resolve '[^']*' to a commit|couldn't find remote ref|not our ref|reference not found|repository not found|404 not found|(status|code):? 404\b|: not found|no match found for semver",
     ),
     (
         Final("RenderFailed"),

@@ -254,9 +254,21 @@ fn too_little(rules: &Rules, members: &Members, judged: usize) -> Option<Finding
             Some(root) => missing(format!("Kustomization/{root}"), namespace, "does not exist"),
             None => missing("Kustomization/*".into(), namespace, "there are no Kustomizations or HelmReleases"),
         },
-        _ if judged > 0 || has_other_evidence => None,
-        Scope::Everything { namespace } => missing("Objects".into(), namespace, "there is nothing to judge"),
-        _ => missing("Objects".into(), &None, "there is nothing to judge"),
+        _ if has_other_evidence => None,
+        Scope::Everything { namespace } if judged == 0 || objects().all(is_built_in) => {
+            missing("Objects".into(), namespace, "there is nothing to judge")
+        }
+        _ if judged == 0 => missing("Objects".into(), &None, "there is nothing to judge"),
+        _ => None,
+    }
+}
+
+/// Whether an API server has this object from its start, so that it shows nothing of any install.
+fn is_built_in(object: &Object) -> bool {
+    match (&*object.kind().kind, object.namespace(), object.name()) {
+        ("Namespace", _, "default" | "kube-system" | "kube-public" | "kube-node-lease") => true,
+        ("Service" | "EndpointSlice", "default", "kubernetes") => true,
+        _ => object.label("kube-aggregator.kubernetes.io/automanaged").is_some(),
     }
 }
 

@@ -2,6 +2,9 @@
 nothing at all:
   objects: []
   gives: pending Objects Missing
+only what every cluster has:
+  objects: [custom: {apiVersion: v1, kind: Service, metadata: {namespace: default, name: kubernetes}}]
+  gives: pending Objects Missing
 an expected object is absent:
   scope: {Expected: [{id: {group: apps, kind: Deployment, namespace: ns, name: api}, component: api}]}
   objects: [deployment: {}]
