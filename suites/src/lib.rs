@@ -19,6 +19,21 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
+/// One of the pinned programs, installed if need be.
+pub fn program(name: &str) -> PathBuf {
+    // A thread of its own, since the caller may be inside a runtime.
+    let find = || tokio::runtime::Runtime::new().unwrap().block_on(shakedown::testing::program(name)).unwrap();
+    std::thread::scope(|scope| scope.spawn(find).join().unwrap())
+}
+
+/// Runs kubectl, with arguments that are split on white space.
+pub fn kubectl(kubeconfig: impl AsRef<Path>, args: &str) -> Outcome {
+    let cache = tempfile::tempdir().unwrap();
+    let mut kubectl = Command::new(program("kubectl"));
+    kubectl.env("KUBECONFIG", kubeconfig.as_ref()).env("KUBECACHEDIR", cache.path()).args(args.split_whitespace());
+    Outcome::of(kubectl.stdout(Stdio::piped()).stderr(Stdio::piped()))
+}
+
 /// Polls until `probe` has an answer. The limit only keeps a broken test from hanging.
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
@@ -116,9 +131,7 @@ impl Sandbox {
     /// Waits until no process and no temporary file of this sandbox is left.
     pub fn assert_nothing_left(&self) {
         eventually("every process to end", || self.processes().is_empty().then_some(()));
-        let left: Vec<_> =
-            std::fs::read_dir(self.path("tmp")).unwrap().map(|entry| entry.unwrap().file_name()).collect();
-        assert!(left.is_empty(), "temporary files are left: {left:?}");
+        eventually("the temporary files to go", || self.path("tmp").read_dir().unwrap().next().is_none().then_some(()));
     }
 }
 

@@ -89,9 +89,9 @@ impl Source {
         Ok(plan)
     }
 
-    /// A problem at a path such as `components.2.needs`.
+    /// A problem at a path such as `components.2.needs` or `checks[0].pass`.
     pub fn problem(&self, path: &str, message: impl Into<String>) -> Problem {
-        Problem::new(message).at(&self.file, self.outline.line(path))
+        Problem::new(message).at(&self.file, self.outline.line(&path.replace('[', ".").replace(']', "")))
     }
 
     /// An error that holds these faults in the file's order, unless there are none.

@@ -1,0 +1,3 @@
+resources: [../../base]
+replicas:
+  - {name: echo, count: 4}

@@ -1,0 +1,141 @@
+//! Sound stacks, and what comparing their lanes shows.
+
+use serde_json::json;
+use shakedown_suites::{Sandbox, repository};
+
+use crate::{configure, deployment, lanes};
+
+#[test]
+fn the_sample_passes_through_every_deployer_and_leaves_nothing() {
+    let sandbox = Sandbox::default();
+    sandbox.run("init").exits(0);
+    sandbox.run("run --deployer helmfile,argocd,argocd-helm,flux --out run").exits(0).says("emulated");
+    let report = sandbox.json("run/report.json");
+    assert_eq!((&report["formatVersion"], &report["verdict"]), (&json!(1), &json!("pass")));
+    assert_eq!(report["parity"]["differences"], json!([]));
+    assert_eq!(report["parity"]["compared"].as_array().unwrap().len(), 4);
+    for lane in lanes(&report) {
+        let phases: Vec<_> =
+            lane["phases"].as_array().unwrap().iter().map(|phase| phase["name"].as_str().unwrap()).collect();
+        assert_eq!(phases, ["check", "cluster", "bundle", "push", "install", "sync", "gate", "collect", "teardown"]);
+        assert_ne!(lane["simulated"], json!([]));
+        let path = lane["order"]["criticalPath"].as_array().unwrap();
+        assert_eq!(path[1..], ["sample-gpu-operator", "sample-trainer", "sample-runtimes"], "{}", lane["deployer"]);
+    }
+    sandbox.assert_nothing_left();
+    assert_eq!(sandbox.run("cluster list --output json").exits(0).json(), json!([]));
+}
+
+#[test]
+fn only_a_real_difference_fails_parity_and_users_text_stays_text() {
+    let sandbox = Sandbox::default();
+    let template = r#"
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: seen}
+data:
+  cluster: {{ if lookup "v1" "Namespace" "" "default" }}live{{ else }}blind{{ end }}
+  values: {{ toJson .Values | quote }}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: generated}
+stringData: {password: {{ randAlphaNum 20 | quote }}}
+"#;
+    sandbox.write_chart("app", template);
+    sandbox.write("charts/app/values.yaml", "dropped: here\n");
+    sandbox
+        .write("values.yaml", "dropped: null\nflag: on\nversion: 1.30\ntext: 'ref+echo://x {{ .X }} ${HOME} ${WHO}'\n");
+    let script = "{{ .Release.Name }} ${HOME} $${X} ${A[@]} <no value> ${WHO}";
+    let plain =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "script"}, "data": {"run": script}});
+    sandbox.write(
+        "plain/all.yaml",
+        format!("{plain}\n---\napiVersion: v1\nkind: Namespace\nmetadata: {{name: plain, labels: {{own: 'yes'}}}}\n"),
+    );
+    configure(
+        &sandbox,
+        "vars: {WHO: me}\ncomponents:\n- {name: app, chart: charts/app, values: [values.yaml]}\n- {name: plain, manifests: plain}",
+    );
+    sandbox.run("run --out run").exits(1).says(".data.cluster");
+    let report = sandbox.json("run/report.json");
+    assert!(lanes(&report).iter().all(|lane| lane["verdict"] == "pass"), "{report:#}");
+    let values = json!({"helmfile": "live", "argocd": "blind", "flux": "live"});
+    assert_eq!(
+        report["parity"]["differences"],
+        json!([{"object": "ConfigMap/seen", "namespace": "app", "path": ".data.cluster", "values": values}])
+    );
+    let inventory = sandbox.read("run/argocd/inventory.json");
+    assert!(inventory.contains(&script.replace("${WHO}", "me")), "{inventory}");
+    assert!(
+        inventory.contains(r#"{\"flag\":true,\"text\":\"ref+echo://x {{ .X }} ${HOME} me\",\"version\":1.3}"#),
+        "{inventory}"
+    );
+}
+
+#[test]
+fn two_environments_differ_in_just_their_patches() {
+    let sandbox = Sandbox::default();
+    let config = repository("configs/cpu-tenants.yaml");
+    for environment in ["dev", "prod"] {
+        let mut run = sandbox.command(&format!("run --deployer helmfile --env {environment} --out {environment}"));
+        shakedown_suites::Outcome::of(run.arg(&config)).exits(0);
+    }
+    let diff = sandbox.run("diff dev prod --output json").exits(1).json();
+    let paths: Vec<_> =
+        diff["differences"].as_array().unwrap().iter().map(|difference| difference["path"].as_str().unwrap()).collect();
+    let requests = ".spec.template.spec.containers[0].resources.requests";
+    assert_eq!(paths, [".spec.replicas".to_owned(), format!("{requests}.cpu"), format!("{requests}.memory")]);
+}
+
+#[test]
+fn an_unordered_run_tells_which_components_needed_retries() {
+    let sandbox = Sandbox::default();
+    let crd = std::fs::read_to_string(repository("configs/sample/charts/sample-trainer/crds/runtimes.yaml")).unwrap();
+    // The slow hook keeps the CRD back until its instance has been refused.
+    let hook = "apiVersion: v1\nkind: Pod\nmetadata: {name: slow, annotations: {helm.sh/hook: pre-install}}\n\
+                spec: {restartPolicy: Never, containers: [{name: main, image: example.com/slow:1}]}";
+    sandbox.write_chart("kinds", &format!("{crd}---\n{hook}\n---\n{}", deployment("operator")));
+    sandbox.write_chart("user", "apiVersion: trainer.sample.example/v1\nkind: Runtime\nmetadata: {name: one}\n");
+    configure(
+        &sandbox,
+        "cluster: {simulate: {imagePull: [{image: slow, for: 4s}]}}\n\
+         components:\n- {name: kinds, chart: charts/kinds}\n- {name: user, chart: charts/user, needs: [kinds]}",
+    );
+    sandbox.run("run --unordered --out run").exits(0);
+    for lane in lanes(&sandbox.json("run/report.json")) {
+        let retried =
+            lane["components"].as_array().unwrap().iter().filter(|component| component["retries"] != json!([]));
+        assert_eq!(retried.map(|component| &component["name"]).collect::<Vec<_>>(), ["user"], "{lane:#}");
+    }
+}
+
+#[test]
+fn reboots_and_a_late_node_give_no_early_pass() {
+    let sandbox = Sandbox::default();
+    sandbox.run("init").exits(0);
+    let faults = "  simulate:\n    reboot: [{nodes: [gpu-1], after: 2s, down: 1s, times: 2}]\n    lateJoin: [{nodes: [gpu-2], after: 2s}]\n";
+    let config = sandbox.read("shakedown.yaml").replace("  type: local\n", faults).replace("hold: 2s", "hold: 6s");
+    sandbox.write("shakedown.yaml", config);
+    sandbox.run("run --deployer helmfile --out run --keep").exits(0);
+    let passed = crate::events(&sandbox, "run").into_iter().rfind(|event| event["event"] == "holdStarted").unwrap();
+    let cluster = sandbox.run("cluster list --output json").exits(0).json()[0].clone();
+    let nodes = shakedown_suites::kubectl(cluster["kubeconfig"].as_str().unwrap(), "get nodes gpu-1 gpu-2 -o json")
+        .exits(0)
+        .json();
+    for node in nodes["items"].as_array().unwrap() {
+        let ready = node["status"]["conditions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|condition| condition["type"] == "Ready")
+            .unwrap();
+        assert_eq!(ready["status"], "True");
+        assert!(
+            ready["lastTransitionTime"].as_str().unwrap()[..19] <= passed["time"].as_str().unwrap()[..19],
+            "{ready} came after {passed}"
+        );
+    }
+    sandbox.run(&format!("cluster down {}", cluster["id"].as_str().unwrap())).exits(0);
+    sandbox.assert_nothing_left();
+}
