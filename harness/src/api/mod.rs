@@ -5,6 +5,7 @@ mod discovery;
 pub mod helm;
 mod request;
 mod session;
+mod transport;
 
 use std::path::Path;
 use std::sync::Arc;

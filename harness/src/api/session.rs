@@ -84,8 +84,8 @@ impl Session {
                     config.auth_info = credential.user.clone();
                 }
                 // Building reads files, and runs the command of a legacy auth provider.
-                let built = tokio::task::spawn_blocking(|| Client::try_from(config)).await;
-                let client = built.or_cannot("build a client")?.or_cannot("use the kubeconfig's credentials")?;
+                let built = tokio::task::spawn_blocking(|| super::transport::client(config)).await;
+                let client = built.or_cannot("build a client")??;
                 state.client.insert(client).clone()
             }
         };
