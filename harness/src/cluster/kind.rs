@@ -60,8 +60,8 @@ pub async fn create(claim: &mut Claim, log: &Log, deadline: &Deadline) -> Result
     let (record, folder) = (claim.record.clone(), claim.folder.clone());
     let tools = Tools::get(&[Tool::Kind], log, deadline).await?;
     preflight(&record.id, &record.spec, &record.dir, deadline).await?;
-    let file = folder.join("kind.yaml");
-    files::write(&file, yaml::to_string(&config(base(&record.spec, &record.dir)?, &record.spec)))?;
+    let file = folder.join("kind.json");
+    files::write(&file, files::to_json(&config(base(&record.spec, &record.dir)?, &record.spec)))?;
 
     claim.advance(Stage::Creating)?;
     log.progress(format!("creating kind cluster {}", record.id));

@@ -46,7 +46,7 @@ impl<'a> Aws<'a> {
     /// `None` when AWS answers that there is no such resource.
     pub async fn find(&self, words: &[&str], deadline: &Deadline) -> Result<Option<Value>> {
         let output = self.output(words, deadline).await?;
-        if !output.status.success() && output.stderr.contains("(ResourceNotFoundException)") {
+        if !output.status.success() && output.stderr.contains("ResourceNotFoundException") {
             return Ok(None);
         }
         parse(output).map(Some)

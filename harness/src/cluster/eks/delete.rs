@@ -107,42 +107,29 @@ impl Target<'_> {
     /// Those that outlived their controller, and the security groups that came with them.
     async fn delete_orphaned_load_balancers(&self, deadline: &Deadline) -> Result<()> {
         let name = &self.claim.record.id;
-        for filter in [
-            format!("Key=kubernetes.io/cluster/{name},Values=owned"),
-            format!("Key=elbv2.k8s.aws/cluster,Values={name}"),
-        ] {
-            let find = [
-                "resourcegroupstaggingapi",
-                "get-resources",
-                "--resource-type-filters=elasticloadbalancing:loadbalancer",
-                "--tag-filters",
-                &filter,
-            ];
+        // The cloud provider's tag, and the AWS Load Balancer Controller's.
+        let tags =
+            [format!("kubernetes.io/cluster/{name},Values=owned"), format!("elbv2.k8s.aws/cluster,Values={name}")];
+        for tag in &tags {
+            let find = ["resourcegroupstaggingapi", "get-resources", "--tag-filters", &format!("Key={tag}")];
             for found in self.aws.list(&find, "ResourceTagMappingList", deadline).await? {
                 let arn = text(&found["ResourceARN"]);
                 let delete = match arn.split_once(":loadbalancer/") {
-                    Some((_, classic)) if !classic.contains('/') => {
-                        ["elb", "delete-load-balancer", "--load-balancer-name", classic]
+                    None => continue,
+                    Some((_, path)) if path.contains('/') => {
+                        ["elbv2", "delete-load-balancer", "--load-balancer-arn", arn]
                     }
-                    _ => ["elbv2", "delete-load-balancer", "--load-balancer-arn", arn],
+                    Some((_, classic)) => ["elb", "delete-load-balancer", "--load-balancer-name", classic],
                 };
                 self.aws.call(&delete, deadline).await?;
             }
         }
-        for tag in
-            [format!("kubernetes.io/cluster/{name},Values=owned"), format!("elbv2.k8s.aws/cluster,Values={name}")]
-        {
-            let find = [
-                "ec2",
-                "describe-security-groups",
-                "--filters",
-                &format!("Name=tag:{tag}"),
-                "Name=group-name,Values=k8s-*",
-            ];
+        for tag in &tags {
+            let tagged = format!("Name=tag:{tag}");
+            let find = ["ec2", "describe-security-groups", "--filters", &tagged, "Name=group-name,Values=k8s-*"];
             for group in self.aws.list(&find, "SecurityGroups", deadline).await? {
-                self.aws
-                    .call(&["ec2", "delete-security-group", "--group-id", text(&group["GroupId"])], deadline)
-                    .await?;
+                let delete = ["ec2", "delete-security-group", "--group-id", text(&group["GroupId"])];
+                self.aws.call(&delete, deadline).await?;
             }
         }
         Ok(())

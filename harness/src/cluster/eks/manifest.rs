@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::holdings::Tags;
 use crate::cluster::POOL_LABEL;
 use crate::config::cluster::{Eks, NodePool};
+use crate::sim::profile;
 
 const VERSION: &str = "1.34";
 const SYSTEM_INSTANCE: &str = "m6i.2xlarge";
@@ -25,8 +26,8 @@ pub struct Placed {
 }
 
 pub fn instance_type(pool: &NodePool) -> String {
-    let default = || pool.profile.as_ref().map_or(SYSTEM_INSTANCE, |_| "p5.48xlarge").into();
-    pool.eks.instance_type.clone().unwrap_or_else(default)
+    let of_profile = pool.profile.as_deref().and_then(profile::find).map(|profile| profile.instance_type);
+    pool.eks.instance_type.as_deref().or(of_profile).unwrap_or(SYSTEM_INSTANCE).into()
 }
 
 pub fn has_efa(pool: &NodePool) -> bool {

@@ -21,10 +21,10 @@ use crate::api::Api;
 use crate::config::cluster::{Cluster, TAG_PREFIX};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
+use crate::files;
 use crate::log::Log;
 use crate::model::{ClusterType, kinds};
 use crate::process::Output;
-use crate::{files, yaml};
 use aws::{Aws, Identity, text};
 use holdings::{Holdings, Tags};
 use manifest::Layout;
@@ -76,8 +76,8 @@ pub async fn create(claim: &mut Claim, credentials: &Credentials, log: &Log, dea
     let owner = record.spec.eks.owner.as_ref().unwrap_or(&identity.arn);
     // Tags cannot be renewed until the cluster is there.
     let tags = Tags::of(&record, owner, record.expires.max(Timestamp::now() + deadline.remaining() + LEASE));
-    let file = folder.join("eksctl.yaml");
-    files::write(&file, yaml::to_string(&manifest::cluster_config(&record.id, &record.spec.eks, &layout, &tags)))?;
+    let file = folder.join("eksctl.json");
+    files::write(&file, files::to_json(&manifest::cluster_config(&record.id, &record.spec.eks, &layout, &tags)))?;
     let create = aws
         .eksctl(&eksctl_kubeconfig(&folder), deadline)
         .await?

@@ -66,6 +66,7 @@ pub struct Kind {
 impl Cluster {
     pub fn validate(&self) -> Faults {
         let mut faults = within("simulate", self.simulate.validate());
+        faults.extend(within("simulate", self.simulate.validate_nodes(&self.pools())));
         for (index, pool) in self.nodes.iter().enumerate() {
             let mut own = pool.validate();
             if self.nodes[..index].iter().any(|earlier| earlier.name == pool.name) {

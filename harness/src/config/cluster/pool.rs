@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize};
 use super::EksPool;
 use crate::config::Faults;
 use crate::error::did_you_mean;
+use crate::sim::profile::PROFILES;
 
+/// What every pool with a profile carries.
+const GPU_TAINT: &str = "nvidia.com/gpu=present:NoSchedule";
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 const LABEL_NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
 
@@ -60,7 +63,7 @@ impl NodePool {
 
     /// The profile's taints and the pool's own, which replace any with the same key and effect.
     pub fn all_taints(&self) -> Vec<Taint> {
-        let profile = self.profile.iter().filter_map(|_| "nvidia.com/gpu=present:NoSchedule".parse().ok());
+        let profile = self.profile.as_ref().and(GPU_TAINT.parse().ok());
         let taints = self.parsed_taints().into_iter().chain(profile);
         taints.unique_by(|taint| (taint.key.clone(), taint.effect.clone())).collect()
     }
@@ -72,7 +75,7 @@ impl NodePool {
                 format!("`{}` cannot name a pool; use up to 40 lower-case letters, digits and dashes", self.name);
             faults.push(("name".into(), message));
         }
-        let profiles = ["h100", "gb200"];
+        let profiles: Vec<_> = PROFILES.iter().map(|profile| profile.name).collect();
         if let Some(profile) = self.profile.as_deref().filter(|profile| !profiles.contains(profile)) {
             faults
                 .push(("profile".into(), format!("unknown profile `{profile}`; {}", did_you_mean(profile, profiles))));
