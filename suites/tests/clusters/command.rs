@@ -43,7 +43,7 @@ fn sigterm_tears_down_and_a_sweep_makes_up_for_sigkill() {
     let sandbox = sandbox(&format!("{MAKE}; exec sleep 600"), REMOVE, "");
     let start = |name: &str| {
         let child = sandbox.command(&format!("cluster up --name {name} --expires-after 0s")).spawn().unwrap();
-        eventually("`up` to start", || sandbox.path(&format!("made-{name}")).exists().then_some(child.id()));
+        eventually("`up` to start", || sandbox.path(&format!("made-{name}")).exists().then_some(()));
         child
     };
     let (live, killed) = (start("live"), start("killed"));

@@ -42,7 +42,8 @@ impl Removable for Target<'_> {
             .flag("region", &self.aws.region)
             .flag("timeout", format!("{}s", deadline.remaining().as_secs()));
         let deleted = super::checked(delete.output(deadline).await?);
-        if deleted.is_err() {
+        // With --force, eksctl may succeed and still leave the stack that a load balancer holds on to.
+        if deleted.is_err() || !matches!(self.remains(deadline).await, Ok(None)) {
             self.tolerate("delete orphaned load balancers", self.delete_orphaned_load_balancers(deadline).await);
         }
         self.tolerate("delete the cluster's volumes", self.delete_volumes(deadline).await);
