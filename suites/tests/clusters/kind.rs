@@ -17,10 +17,8 @@ fn argo_cd_pulls_by_another_address_than_the_push_and_gpu_pools_are_simulated() 
     world.sandbox.assert_nothing_left();
     let get = |words: &[&str]| Outcome::of(kubectl(&backing.kubeconfig()).arg("get").args(words)).exits(0);
     get(&["applications", "-n", "argocd", "-o", "jsonpath={..repoURL}"]).says("oci://localhost:");
-    assert!(
-        world.sandbox.read("out/events.jsonl").contains("\"reference\":\"127.0.0.1:")
-            || world.sandbox.read("out/events.jsonl").contains("oci://127.0.0.1:")
-    );
+    let events = world.sandbox.read("out/events.jsonl");
+    assert!(events.lines().any(|event| event.contains("\"pushed\"") && event.contains("127.0.0.1:")), "{events}");
     let simulated = get(&["nodes", "-l", "shakedown.dev/simulated", "-o", "name"]).stdout;
     assert!(simulated.lines().count() == 2 && simulated.lines().all(|node| node.contains("gpu")), "{simulated}");
     let nodes = world.json("kind.json")["nodes"].take();

@@ -33,7 +33,8 @@ fn a_killed_run_leaves_only_a_record_and_a_sweep_removes_it() {
     write_config(&sandbox, "", "deployers: [helmfile]\ngate: {hold: 20m}");
     let run = sandbox.command("run --out out").spawn().unwrap();
     let clusters = || sandbox.run("cluster list -o json").json()["clusters"].take();
-    eventually("the cluster to be up", || clusters()[0]["registry"].is_string().then_some(()));
+    let events = || std::fs::read_to_string(sandbox.path("out/events.jsonl")).unwrap_or_default();
+    eventually("the gate", || events().contains("holdStarted").then_some(()));
     sandbox.run("cluster sweep --delete").exits(0).says("no leftovers");
 
     stop(run, Signal::SIGKILL);

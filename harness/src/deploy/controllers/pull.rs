@@ -74,10 +74,14 @@ impl Grant<'_> {
         let settings = self.api.get(&kinds::CONFIG_MAP.id(self.namespace, argocd::SETTINGS), self.deadline).await?;
         if settings.is_some_and(|settings| settings.annotation(INSTALLED).is_some()) {
             let hostname = self.host().split(':').next().unwrap_or_default();
-            let patch = json!({"data": {hostname: files::read_text(ca_file)?}});
-            self.api
-                .patch(&kinds::CONFIG_MAP.id(self.namespace, "argocd-tls-certs-cm"), &patch, self.deadline)
-                .await??;
+            let certificates = json!({
+                "apiVersion": "v1", "kind": "ConfigMap", "data": {hostname: files::read_text(ca_file)?},
+                "metadata": {
+                    "name": "argocd-tls-certs-cm", "namespace": self.namespace,
+                    "labels": {"app.kubernetes.io/part-of": "argocd"},
+                },
+            });
+            self.api.apply(&certificates, self.deadline).await??;
         }
         Ok(())
     }
