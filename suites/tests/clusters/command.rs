@@ -1,9 +1,10 @@
 use nix::sys::signal::Signal;
+use serde_json::json;
 use shakedown::testing::LocalCluster;
-use shakedown_suites::{Sandbox, eventually};
+use shakedown_suites::{Outcome, Sandbox, eventually};
 
-use crate::world::write_config;
-use crate::{NONE, listed, stop};
+use crate::world::{kubectl, write_config};
+use crate::{NONE, awaiting, listed, stop};
 
 const MAKE: &str = r#"touch "made-$SHAKEDOWN_CLUSTER""#;
 const REMOVE: &str = r#"rm -f "made-$SHAKEDOWN_CLUSTER""#;
@@ -42,8 +43,8 @@ fn nothing_is_made_that_could_not_be_deleted_and_nothing_is_deleted_that_was_not
 fn sigterm_tears_down_and_a_sweep_makes_up_for_sigkill() {
     let sandbox = sandbox(&format!("{MAKE}; exec sleep 600"), REMOVE, "");
     let start = |name: &str| {
-        let child = sandbox.command(&format!("cluster up --name {name} --expires-after 0s")).spawn().unwrap();
-        eventually("`up` to start", || sandbox.path(&format!("made-{name}")).exists().then_some(()));
+        let mut child = sandbox.command(&format!("cluster up --name {name} --expires-after 0s")).spawn().unwrap();
+        awaiting(&mut child, "`up` to start", || sandbox.path(&format!("made-{name}")).exists().then_some(()));
         child
     };
     let (live, killed) = (start("live"), start("killed"));
@@ -75,6 +76,31 @@ fn a_down_that_only_claims_success_leaves_exit_5_and_the_record() {
     drop(backing);
     eventually("the sweep to succeed", || (sandbox.run("cluster sweep --delete").code == Some(0)).then_some(()));
     assert_eq!(listed(sandbox.run("cluster list -o json")), NONE);
+}
+
+#[test]
+fn a_kubeconfig_s_plugin_gets_the_hook_s_keys_for_as_long_as_the_command_runs() {
+    let backing = LocalCluster::builder().start_blocking().unwrap();
+    let view = ["config", "view", "--raw", "--flatten", "-o", "json"];
+    let mut kubeconfig = Outcome::of(kubectl(&backing.kubeconfig()).args(view)).json();
+    let sandbox = sandbox(r#"cp theirs "$KUBECONFIG""#, "", "refresh: [cat, keys.json]");
+    sandbox.write("keys.json", r#"{"Credentials": {"AccessKeyId": "id", "SecretAccessKey": "renewed-key"}}"#);
+    let (version, token) = ("client.authentication.k8s.io/v1beta1", &kubeconfig["users"][0]["user"]["token"]);
+    let credential = json!({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}});
+    // It finds its key as an AWS client does.
+    let key = r#"${AWS_SECRET_ACCESS_KEY:-$(eval "$(sed -n 's/^credential_process = //p' "$AWS_CONFIG_FILE")")}"#;
+    let used = sandbox.path("used");
+    let plugin = sandbox
+        .write_script("plugin", &format!("#!/bin/sh\necho \"{key}\" >'{}'\necho '{credential}'\n", used.display()));
+    kubeconfig["users"][0]["user"] = json!({"exec": {"apiVersion": version, "command": plugin}});
+    sandbox.write("theirs", kubeconfig.to_string());
+
+    let up = Outcome::of(sandbox.command("cluster up -o json").env("AWS_SECRET_ACCESS_KEY", "own-key")).exits(0).json();
+    assert!(sandbox.read("used").contains("renewed-key"));
+    sandbox.assert_nothing_left();
+    let mut later = kubectl(up["kubeconfig"].as_str().unwrap().as_ref());
+    Outcome::of(later.args(["get", "namespaces"]).env("AWS_SECRET_ACCESS_KEY", "own-key")).exits(0);
+    assert_eq!(sandbox.read("used"), "own-key\n");
 }
 
 #[test]

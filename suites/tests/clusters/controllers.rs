@@ -2,8 +2,9 @@
 
 use serde_json::json;
 use shakedown::testing::LocalCluster;
-use shakedown_suites::{Outcome, Sandbox, eventually};
+use shakedown_suites::{Outcome, Sandbox};
 
+use crate::awaiting;
 use crate::world::{kubectl, write_config};
 
 const NODE: &str = "{apiVersion: v1, kind: Node, metadata: {name: system},
@@ -45,10 +46,7 @@ fn controllers_are_installed_once_on_the_real_system_nodes() {
     let ready = json!({"status": {"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1}});
     for name in ["source-controller", "kustomize-controller", "helm-controller"] {
         let report = format!("patch deployment {name} -n flux-system --subresource=status -p {ready}");
-        eventually(name, || {
-            assert!(installing.try_wait().unwrap().is_none(), "it did not wait for {name}");
-            (kubectl(&report).code == Some(0)).then_some(())
-        });
+        awaiting(&mut installing, name, || (kubectl(&report).code == Some(0)).then_some(()));
     }
     Outcome::wait(installing).exits(0).says("--requeue-dependency").says("health check for Applications");
 

@@ -1,10 +1,10 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 use shakedown::testing::{LocalCluster, program_blocking};
-use shakedown_suites::{Outcome, eventually};
+use shakedown_suites::Outcome;
 
 use crate::world::{H100_POOLS, World, kubectl, write_config};
-use crate::{NONE, listed, stop};
+use crate::{NONE, awaiting, listed, stop};
 
 /// The EFA plugin as eksctl leaves it, and a load balancer as a stack might.
 const CLUSTER_CONTENT: &str = "
@@ -100,8 +100,8 @@ fn another_s_cluster_of_the_same_name_is_never_deleted() {
 fn after_sigkill_a_sweep_persists_until_the_stacks_are_confirmed_gone() {
     let world = configured(World::unbacked(), "");
     world.set("hang-create", "");
-    let up = world.command("cluster up --name uat").spawn().unwrap();
-    eventually("eksctl to make the cluster", || world.path("clusters/uat").exists().then_some(()));
+    let mut up = world.command("cluster up --name uat").spawn().unwrap();
+    awaiting(&mut up, "eksctl to make the cluster", || world.path("clusters/uat").exists().then_some(()));
     stop(up, Signal::SIGKILL);
     assert_eq!(listed(world.run("cluster sweep --region us-east-1 -o json")), ["uat abandoned"]);
 
@@ -153,15 +153,15 @@ fn a_live_owner_keeps_the_expiry_tag_ahead_of_the_clock() {
         "type: eks, refreshEvery: 1s, expiresAfter: 1s",
         &format!("{registry}\ngate: {{hold: 20m}}"),
     );
-    let run = world.command("run --deployer helmfile --out out").spawn().unwrap();
-    let name = eventually("eksctl to finish", || {
+    let mut run = world.command("run --deployer helmfile --out out").spawn().unwrap();
+    let name = awaiting(&mut run, "eksctl to finish", || {
         let clusters = world.run("cluster list -o json").json()["clusters"].take();
         clusters[0]["kubeconfig"].as_str().and(clusters[0]["id"].as_str().map(String::from))
     });
     let mut cluster = world.json(&format!("clusters/{name}"));
     cluster["cluster"]["tags"]["shakedown.dev/expires"] = json!("2020-01-01T00:00:00Z");
     world.set(&format!("clusters/{name}"), &cluster.to_string());
-    let renewal = eventually("the tag to be renewed", || world.calls("aws eks tag-resource").pop());
+    let renewal = awaiting(&mut run, "the tag to be renewed", || world.calls("aws eks tag-resource").pop());
     assert!(renewal.contains(&format!("arn:{name} --tags shakedown.dev/expires=")), "{renewal}");
 
     stop(run, Signal::SIGTERM).exits(143);

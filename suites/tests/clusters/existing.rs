@@ -4,10 +4,10 @@ use std::net::TcpListener;
 use nix::sys::signal::Signal;
 use serde_json::json;
 use shakedown::testing::{LocalCluster, program_blocking};
-use shakedown_suites::{Outcome, Sandbox, eventually};
+use shakedown_suites::{Outcome, Sandbox};
 
 use crate::world::{kubectl, write_config};
-use crate::{listed, stop};
+use crate::{awaiting, listed, stop};
 
 #[test]
 fn without_the_right_context_nothing_is_touched() {
@@ -69,9 +69,9 @@ fn the_cluster_and_its_argo_cd_survive_and_the_run_s_artifact_does_not() {
     ));
     kubectl("label secret theirs -n argocd argocd.argoproj.io/secret-type=repo-creds");
     configure("20m");
-    let run = sandbox.command("run --deployer argocd --run-id two --out two").spawn().unwrap();
+    let mut run = sandbox.command("run --deployer argocd --run-id two --out two").spawn().unwrap();
     let revisions = || kubectl("get applications -n argocd -o jsonpath={..targetRevision}");
-    eventually("the second install", || revisions().contains("run-two").then_some(()));
+    awaiting(&mut run, "the second install", || revisions().contains("run-two").then_some(()));
     stop(run, Signal::SIGKILL);
     assert_eq!(kubectl("get secrets -n argocd -l argocd.argoproj.io/secret-type -o name"), "secret/theirs\n");
 

@@ -5,7 +5,7 @@ use nix::sys::signal::Signal;
 use shakedown_suites::{Outcome, Sandbox, eventually};
 
 use crate::world::{kubectl, write_config};
-use crate::{NONE, listed, stop};
+use crate::{NONE, awaiting, listed, stop};
 
 #[test]
 fn a_kept_cluster_stays_until_it_is_taken_down() {
@@ -31,10 +31,10 @@ fn a_kept_cluster_stays_until_it_is_taken_down() {
 fn a_killed_run_leaves_only_a_record_and_a_sweep_removes_it() {
     let sandbox = Sandbox::default();
     write_config(&sandbox, "", "deployers: [helmfile]\ngate: {hold: 20m}");
-    let run = sandbox.command("run --out out").spawn().unwrap();
+    let mut run = sandbox.command("run --out out").spawn().unwrap();
     let clusters = || sandbox.run("cluster list -o json").json()["clusters"].take();
     let events = || std::fs::read_to_string(sandbox.path("out/events.jsonl")).unwrap_or_default();
-    eventually("the gate", || events().contains("holdStarted").then_some(()));
+    awaiting(&mut run, "the gate", || events().contains("holdStarted").then_some(()));
     sandbox.run("cluster sweep --delete").exits(0).says("no leftovers");
 
     stop(run, Signal::SIGKILL);
