@@ -172,8 +172,7 @@ impl Down {
         };
         let budget = self.timeout.or(plan.and_then(|plan| plan.config.budget.teardown));
         let deadline = Deadline::after(budget.unwrap_or(entry.teardown_budget()).0);
-        // A signal must not cut a teardown short.
-        let _signals = Deadline::on_signal()?;
+        outlast_signals(log)?;
         Ok(announce(&entry.delete(log, &deadline).await?).unwrap_or_else(|| {
             shared::print(&format!("deleted {}\n", subject(&entry)));
             0
@@ -275,7 +274,7 @@ impl Sweep {
     async fn run(self, log: &Log) -> Result<u8> {
         let Inventory { mut entries, errors } = self.regions.inventory(log).await?;
         entries.retain(|entry| entry.state.is_leftover());
-        let _signals = Deadline::on_signal()?;
+        outlast_signals(log)?;
         let sweeps = entries.iter().filter(|_| self.delete).map(|entry| async move {
             let deadline = Deadline::after(self.timeout.unwrap_or(entry.teardown_budget()).0);
             (entry, entry.sweep(log, &deadline).await)
@@ -303,6 +302,15 @@ impl Sweep {
         });
         Ok(announce(&left).or(errors.first().map(Error::exit_code)).unwrap_or(0))
     }
+}
+
+/// From here on no signal cuts a teardown short.
+fn outlast_signals(log: &Log) -> Result<()> {
+    let (signals, log) = (Deadline::on_signal()?, log.clone());
+    tokio::spawn(async move {
+        log.note(format!("{}; teardown goes on, so that nothing is left behind", signals.ended("tearing down").await));
+    });
+    Ok(())
 }
 
 /// What deleting the entry deletes.
