@@ -1,3 +1,5 @@
 //! `judge`, jq checks, parity and `diff`, through the binary.
 
+mod filters;
 mod offline;
+mod parity;
