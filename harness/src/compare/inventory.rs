@@ -28,7 +28,9 @@ const VERSION: &str = r"([0-9]+\.[0-9]+\.[0-9]+(?:-[0-9A-Za-z.-]+?)??)";
 /// Templates turn the `+` into `_` or `-` for labels, and may cut the text short.
 static DIGEST_SUFFIX: LazyLock<Regex> =
     LazyLock::new(|| pattern(&format!("{VERSION}(?:[+_-][0-9a-f]{{12}}|[+_][0-9a-f]{{1,11}}$)")));
-static BUILD_METADATA: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("{VERSION}[+_][0-9A-Za-z.-]+")));
+/// A version with the parts that Flux drops when it appends the digest: a leading `v` and any build metadata.
+static DRESSED_VERSION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"v?([0-9]+\.[0-9]+\.[0-9]+(?:-[0-9A-Za-z.-]+)?)(?:[+_][0-9A-Za-z.-]+)?"));
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -191,10 +193,8 @@ impl Cleaner<'_> {
         if self.is_flux && declared != Some(text) && DIGEST_SUFFIX.is_match(text) {
             self.hit(noise::FLUX_VERSION);
             let bare = DIGEST_SUFFIX.replace_all(text, "$1").into_owned();
-            // The digest takes the place of any build metadata that the version had.
-            *text = declared
-                .filter(|declared| BUILD_METADATA.replace_all(declared, "$1") == bare)
-                .map_or(bare, str::to_owned);
+            let plain = |text: &str| DRESSED_VERSION.replace_all(text, "$1").into_owned();
+            *text = declared.filter(|declared| plain(declared) == plain(&bare)).map_or(bare, str::to_owned);
         }
         if *object.kind() == kinds::SECRET && matches!(path, [Step::Key(top), _] if top == "data") {
             *text = self.key.hide(text.as_bytes());

@@ -71,7 +71,7 @@ fn fluxs_version_suffix_is_set_aside_wherever_it_lands() {
         let data = json!({"about": format!("version {version} of a"), "image": "a:2.0.0-0123456789ab"});
         [object("ConfigMap", "x", json!({"metadata": {"labels": labels}, "data": data})), secret(version)]
     };
-    for (version, suffixed) in [("1.0.0", "1.0.0"), ("1.0.0-rc.1", "1.0.0-rc.1"), ("1.0.0+b7", "1.0.0")] {
+    for (version, suffixed) in [("1.0.0", "1.0.0"), ("v1.0.0-rc.1", "1.0.0-rc.1"), ("1.0.0+b7", "1.0.0")] {
         let (render, live) = (stack(version), stack(&format!("{suffixed}+abcdef012345")));
         let flux = inventory(Deployer::Flux, &live, [&render, &render], json!([]), KEY);
         let parity = compare(plain(&render), flux);
