@@ -114,7 +114,10 @@ pub fn same(observed: &str, wanted: &str) -> bool {
     if let (Some(observed), Some(wanted)) = (hash(observed), hash(wanted)) {
         return observed.starts_with(wanted);
     }
-    // Flux writes `tag@digest`, and appends `+digest` to a chart's version.
+    // Flux appends the start of a digest to a chart's version, and writes `tag@digest`.
+    if let Some((start, wanted)) = observed.split_once('+').and_then(|(_, start)| hash(start)).zip(hash(wanted)) {
+        return wanted.starts_with(start);
+    }
     let (observed, wanted) = (observed.trim_start_matches('v'), wanted.trim_start_matches('v'));
     !wanted.is_empty()
         && observed.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with(['@', '+']))
@@ -138,6 +141,8 @@ mod tests {
     #[case("main@sha1:abcdef0123", "abcdef0", true)]
     #[case("abcdef0123", "abc", false)]
     #[case("1.2.3+abcdef012345", "v1.2.3", true)]
+    #[case("1.2.3+abcdef012345", "latest@sha256:abcdef0123456789", true)]
+    #[case("1.2.3+abcdef012345", "latest@sha256:0123456789abcdef", false)]
     #[case("1.2.30", "1.2.3", false)]
     #[case("", "", false)]
     fn revisions_match_however_written(#[case] observed: &str, #[case] wanted: &str, #[case] expected: bool) {

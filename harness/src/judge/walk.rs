@@ -171,6 +171,21 @@ impl<'a> Tally<'a, '_> {
         }
     }
 
+    /// Adds findings from outside, but not those that only repeat one of ours, as another set of rules may.
+    fn add_extra(&mut self, mut extra: Vec<Finding>) {
+        if extra.is_empty() {
+            return;
+        }
+        let own = self.linked.iter().map(|linked| &linked.finding);
+        let own: HashMap<_, _> = own.map(|finding| ((&*finding.namespace, &*finding.object), finding)).collect();
+        extra.retain(|finding| {
+            own.get(&(&*finding.namespace, &*finding.object)).is_none_or(|own| {
+                own.state < finding.state || ![&*own.reason, Reason::Waiting.name()].contains(&&*finding.reason)
+            })
+        });
+        self.linked.extend(extra.into_iter().map(|finding| Linked { finding, waits_on: Vec::new() }));
+    }
+
     /// Every GPU node must offer its GPUs.
     fn count_gpus(&mut self, seen: &mut HashSet<*const Object>) {
         let view = self.view;
@@ -315,7 +330,7 @@ pub fn judge(rules: &Rules, snapshot: &Snapshot, extra: Vec<Finding>) -> Judgeme
         tally.count_gpus(seen);
     }
     tally.trace_causes(seen);
-    tally.linked.extend(extra.into_iter().map(|finding| Linked { finding, waits_on: Vec::new() }));
+    tally.add_extra(extra);
     let Judgement { verdict, findings, .. } = Judgement::of(fold(tally.linked));
     Judgement { verdict, findings, ..tally.judgement }
 }

@@ -117,6 +117,11 @@ fn consumed(object: &Object, is_ready: bool) -> &str {
         "HelmRelease" if object.at("spec.chartRef.kind").text() == "OCIRepository" => {
             [status.key("lastAttemptedRevisionDigest"), newest.key("ociDigest")]
         }
+        // Without a digest in the artifact's revision, the release records nothing that could be compared with it.
+        "HelmRelease" if object.at("spec.chartRef.kind").text() == "ExternalArtifact" => {
+            let version = Some(status.key("lastAttemptedRevision")).filter(|version| version.text().contains('+'));
+            [status.key("lastAttemptedRevisionDigest"), version.unwrap_or_default()]
+        }
         "HelmRelease" if is_ready => [newest.key("chartVersion"), status.key("lastAttemptedRevision")],
         "HelmRelease" => [status.key("lastAttemptedRevision"), Field::default()],
         _ => [status.key("observedSourceArtifactRevision"), Field::default()],

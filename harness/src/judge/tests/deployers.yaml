@@ -110,6 +110,13 @@ a Kustomization without its source still shows a revision:
 a release behind its source:
   objects: [source: {status: {artifact: {revision: "run@sha256:bbbbbbb2"}}}, release: {}]
   gives: pending HelmRelease/release OldRevision
+a release from an ExternalArtifact has the digest in its version:
+  objects:
+    - source: {kind: ExternalArtifact, status: {artifact: {revision: "latest@sha256:aaaaaaa1ffff"}}}
+    - release:
+        spec: {chartRef: {kind: ExternalArtifact}}
+        status: {lastAttemptedRevisionDigest: null, lastAttemptedRevision: 1.0.0+aaaaaaa1}
+  gives: pass
 a stall on an artifact that is about to be replaced:
   revision: sha256:bbbbbbb2
   objects: [source: {}, release: {status: {conditions: [{type: Stalled, status: "True", observedGeneration: 1}]}}]

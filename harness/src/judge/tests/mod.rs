@@ -108,6 +108,14 @@ fn a_removed_job_is_judged_by_how_it_ended(#[case] mut patch: Value, #[case] ver
 }
 
 #[test]
+fn an_outside_finding_that_repeats_one_is_given_once() {
+    let snapshot = [object("job", json!({"status": null}))].into_iter().collect();
+    let mut findings = everything().judge(&snapshot, Vec::new()).findings;
+    findings.push(Finding { reason: "CheckPending".into(), ..findings[0].clone() });
+    assert_eq!(everything().judge(&snapshot, findings.clone()).findings, findings);
+}
+
+#[test]
 fn nodes_are_watched_once_a_device_plugin_shows() {
     let plugin = object("plugin", json!({}));
     let rules = Rules::new(Scope::Expected(vec![Expected { id: plugin.id().clone(), component: None, policy: None }]));
