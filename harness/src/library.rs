@@ -7,6 +7,8 @@ use std::time::Duration;
 use futures::future::join_all;
 
 use crate::api::Api;
+use crate::bundle::Stack;
+use crate::bundle::render::Declared;
 use crate::config::gate::{Check, Gate, Gpus};
 use crate::config::{self, Plan, Span};
 use crate::deadline::Deadline;
@@ -16,7 +18,7 @@ use crate::log::Log;
 pub use crate::model::{Blame, Finding, Judgement, Policy, Signal, State, Verdict};
 use crate::process::Scratch;
 use crate::wait::Waiter;
-use crate::{bundle, files, report};
+use crate::{files, report};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const GATE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
@@ -224,10 +226,10 @@ impl Wait {
 
     /// The stack's objects. Only the cluster knows which kinds from other stacks have no namespace.
     async fn declared(&self, plan: &Plan, api: &Api, log: &Log, deadline: &Deadline) -> Result<Vec<Expected>> {
-        let (helm, work) = (bundle::helm::Helm::new(log, deadline).await?, Scratch::new()?);
-        let mut releases = bundle::components::releases(plan, &helm, work.path(), log, deadline).await?;
-        let rendered = bundle::render::render(plan, &mut releases, &helm, deadline).await?;
-        let mut declared: Vec<_> = rendered.iter().flat_map(bundle::render::Declared::expected).collect();
+        let stack = Stack::read(plan.clone(), "gate", log, deadline).await?;
+        let contents = stack.plan.deployers.iter().take(1).map(|deployer| stack.contents(*deployer));
+        let mut declared: Vec<_> =
+            contents.flat_map(|contents| &contents.declared).flat_map(Declared::expected).collect();
         let kinds: BTreeSet<_> = declared.iter().map(|expected| expected.id.kind.clone()).collect();
         let brief = deadline.within(SCOPE_LOOKUP);
         let scopes = join_all(kinds.iter().map(|kind| api.is_namespaced(kind, &brief))).await;

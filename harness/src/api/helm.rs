@@ -1,14 +1,15 @@
-//! Helm's record of its releases, read from their Secrets. Values and manifests are never decoded.
+//! Helm's record of its releases, read from their Secrets.
 
 use std::io::Read;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::Api;
 use crate::deadline::Deadline;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::model::{Object, kinds};
 
 const LARGEST_RECORD: u64 = 64 << 20;
@@ -84,7 +85,7 @@ impl Release {
     /// A record that does not decode still has its labels.
     fn of(secret: &Object) -> Self {
         let label = |key| secret.label(key).unwrap_or_default();
-        decode(secret).unwrap_or_else(|| Self {
+        record(secret).unwrap_or_else(|_| Self {
             name: label("name").into(),
             namespace: secret.namespace().into(),
             version: label("version").parse().unwrap_or(0),
@@ -102,9 +103,12 @@ pub async fn releases(api: &Api, namespace: Option<&str>, labels: &str, deadline
     Ok(secrets.iter().map(Release::of).sorted_by_key(order).collect())
 }
 
-fn decode(secret: &Object) -> Option<Release> {
-    let packed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(secret.at("data.release").text()).ok()?).ok()?;
-    let mut json = Vec::new();
-    flate2::read::GzDecoder::new(&packed[..]).take(LARGEST_RECORD).read_to_end(&mut json).ok()?;
-    serde_json::from_slice(&json).ok()
+/// The parts of a revision's record that `T` names.
+pub fn record<T: DeserializeOwned>(secret: &Object) -> Result<T> {
+    let reading = format!("read Helm's record {}", secret.id());
+    // Helm encodes its gzip in base64, and the Secret encodes that again.
+    let stored = BASE64_STANDARD.decode(secret.at("data.release").text()).or_cannot(&reading)?;
+    let gzip = BASE64_STANDARD.decode(stored).or_cannot(&reading)?;
+    let json = std::io::read_to_string(flate2::read::GzDecoder::new(&gzip[..]).take(LARGEST_RECORD));
+    serde_json::from_str(&json.or_cannot(&reading)?).or_cannot(&reading)
 }

@@ -13,6 +13,7 @@ use kube::client::{Body, ConfigExt};
 use kube::{Client, Config};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tower::{BoxError, ServiceBuilder};
@@ -29,7 +30,8 @@ pub fn client(config: Config) -> Result<Client> {
         return Client::try_from(config).or_cannot(ACTION);
     };
     let mut tls = config.rustls_client_config().or_cannot(ACTION)?;
-    tls.dangerous().set_certificate_verifier(Arc::new(Verifier::new(roots)?));
+    let verifier = Verifier::new(roots, tls.crypto_provider().clone())?;
+    tls.dangerous().set_certificate_verifier(Arc::new(verifier));
     let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
     if let Some(name) = config.tls_server_name.clone() {
         https = https.with_server_name_resolver(FixedServerNameResolver::new(name.try_into().or_cannot(ACTION)?));
@@ -57,10 +59,11 @@ struct Verifier {
 }
 
 impl Verifier {
-    fn new(roots: Vec<Vec<u8>>) -> Result<Self> {
+    fn new(roots: Vec<Vec<u8>>, provider: Arc<CryptoProvider>) -> Result<Self> {
         let (roots, mut store): (Vec<_>, _) = (roots.into_iter().map(Into::into).collect(), RootCertStore::empty());
         store.add_parsable_certificates(roots.iter().cloned());
-        Ok(Self { roots, strict: WebPkiServerVerifier::builder(store.into()).build().or_cannot(ACTION)? })
+        let strict = WebPkiServerVerifier::builder_with_provider(store.into(), provider).build().or_cannot(ACTION)?;
+        Ok(Self { roots, strict })
     }
 }
 
@@ -123,7 +126,8 @@ mod tests {
     fn a_server_may_present_the_authority_itself_but_no_other() {
         crate::tls::choose_provider();
         let (trusted, expired) = (authority(4000), authority(2001));
-        let verifier = Verifier::new(vec![trusted.to_vec(), expired.to_vec()]).unwrap();
+        let provider = CryptoProvider::get_default().unwrap().clone();
+        let verifier = Verifier::new(vec![trusted.to_vec(), expired.to_vec()], provider).unwrap();
         let accepts = |certificate: &CertificateDer, name: &str| {
             verifier.verify_server_cert(certificate, &[], &name.try_into().unwrap(), &[], UnixTime::now()).is_ok()
         };

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod connection;
+mod debug_bundle;
 mod gate;
 mod proxy;
 mod trace;
