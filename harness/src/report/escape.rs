@@ -33,6 +33,25 @@ pub fn one_line(text: &str) -> String {
     inert(text).split_whitespace().join(" ")
 }
 
+/// Text that Markdown shows as it is, in a sentence or in a table's cell.
+pub fn markdown(text: &str) -> String {
+    let chars = printable(text.trim()).chars().collect_vec();
+    let is_inside_word =
+        |at: usize| at > 0 && [at - 1, at + 1].iter().all(|at| chars.get(*at).is_some_and(|c| c.is_alphanumeric()));
+    let escaped = chars.iter().enumerate().map(|(at, c)| match c {
+        '\n' => "<br>".into(),
+        '&' => "&amp;".into(),
+        '<' => "&lt;".into(),
+        '>' => "&gt;".into(),
+        '_' if is_inside_word(at) => c.to_string(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => format!("\\{c}"),
+        ':' if at > 0 && chars[at - 1] == ':' => "\\:".into(),
+        '-' | '+' if at == 0 && chars.get(1).is_some_and(|next| !next.is_alphanumeric()) => format!("\\{c}"),
+        _ => c.to_string(),
+    });
+    escaped.collect()
+}
+
 #[cfg(test)]
 mod tests {
     use rstest::rstest;

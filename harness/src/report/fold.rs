@@ -81,6 +81,7 @@ impl Report {
             lanes,
             parity,
             shared,
+            matrix: None,
         }
     }
 }
@@ -108,7 +109,7 @@ impl OpenLane {
     fn close(self, shared: &Track, ending: Ending, end: f64) -> Lane {
         let Self { info, span, verdict, waiting_on, mut track } = self;
         let Some((first, last)) = span else {
-            return Lane { info, verdict: Verdict::Pending, untouched: true, seconds: 0.0, track };
+            return Lane { info, verdict: Verdict::Pending, untouched: true, start: 0.0, seconds: 0.0, track };
         };
         track.close(end);
         track.phases.splice(..0, shared.phases.iter().cloned());
@@ -118,6 +119,8 @@ impl OpenLane {
             let floor = match ending {
                 Ending { paused: Some(_), .. } => Verdict::Pending,
                 Ending { finished: Some((Verdict::Interrupted, _)), .. } => Verdict::Interrupted,
+                // It was paused when another lane decided the run.
+                Ending { finished: Some(_), .. } => Verdict::Pending,
                 _ => {
                     track.findings.push(cut_short(&track, waiting_on));
                     Verdict::Error
@@ -125,7 +128,7 @@ impl OpenLane {
             };
             track.phases.iter().filter_map(|phase| phase.verdict).fold(floor, Verdict::max)
         });
-        Lane { info, verdict, untouched: false, seconds: between(first, last), track }
+        Lane { info, verdict, untouched: false, start: first, seconds: between(first, last), track }
     }
 }
 
@@ -141,6 +144,9 @@ impl Track {
         let at = event.seconds;
         match &event.what {
             Happened::PhaseStarted { phase } => {
+                if *phase == Phase::Teardown {
+                    self.leftovers.clear();
+                }
                 self.phases.push(PhaseTime { name: *phase, seconds: 0.0, start: at, verdict: None });
             }
             Happened::PhaseFinished { phase, verdict } => {

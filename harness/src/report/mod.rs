@@ -1,7 +1,15 @@
 //! The console's text and every report, computed from the event log.
 
-mod escape;
+mod cases;
+pub mod escape;
 mod fold;
+pub mod github;
+pub mod markdown;
+mod merge;
+mod page;
+mod template;
+#[cfg(test)]
+mod tests;
 mod text;
 mod wording;
 
@@ -10,8 +18,9 @@ use serde::Serialize;
 
 use crate::model::{Availability, Finding, LaneInfo, Leftover, Order, Parity, Phase, StepResult, Verdict};
 pub use escape::inert;
-pub use text::{judgement_text, paint, parity_text, summary};
-pub use wording::{count, duration};
+pub use merge::{Comparison, Matrix};
+pub use text::{judgement_text, paint, parity_text, summary, table};
+pub use wording::{count, duration, list};
 
 /// Everything that a run's log says. It is `report.json`.
 #[derive(Clone, Debug, Serialize)]
@@ -37,6 +46,9 @@ pub struct Report {
     pub parity: Parity,
     /// What belongs to no one lane.
     pub shared: Track,
+    /// Only in a report that merges several runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub matrix: Option<Matrix>,
 }
 
 /// One deployer on one cluster.
@@ -48,6 +60,7 @@ pub struct Lane {
     pub verdict: Verdict,
     /// Whether it was planned and never started.
     pub untouched: bool,
+    pub start: f64,
     pub seconds: f64,
     #[serde(flatten)]
     pub track: Track,
@@ -114,6 +127,17 @@ impl Lane {
 }
 
 impl Report {
+    /// The reports that a run folder holds: each one's file name and text.
+    pub fn files(&self) -> [(&'static str, String); 5] {
+        [
+            ("report.json", crate::files::to_json(self)),
+            ("junit.xml", cases::junit(self)),
+            ("ctrf.json", cases::ctrf(self)),
+            ("summary.md", markdown::summary(self)),
+            ("report.html", page::html(self)),
+        ]
+    }
+
     /// Each track with its lane's name; the shared one has none.
     fn tracks(&self) -> impl Iterator<Item = (Option<&str>, &Track)> {
         let lanes = self.lanes.iter().map(|lane| (Some(lane.info.name.as_str()), &lane.track));

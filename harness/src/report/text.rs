@@ -1,9 +1,11 @@
 //! Results for a terminal or a CI log.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use console::{Style, StyledObject, style};
 use itertools::Itertools;
+use regex::{Captures, Regex};
 
 use super::Report;
 use super::escape::{inert, one_line};
@@ -44,36 +46,39 @@ pub fn judgement_text(judgement: &Judgement) -> String {
 
 /// A comparison of end states: what differs, and what was set aside.
 pub fn parity_text(parity: &Parity) -> String {
-    let mut lines = differences(parity);
-    let used = parity.set_aside.iter().filter(|rule| rule.hits > 0);
-    let rules = used.map(|rule| format!("{} ({}): {}", rule.rule, count(rule.hits, "field"), rule.reason));
-    lines.extend(section(style("Set aside").bold(), &rules.collect_vec()));
-    lines.extend(section(style("Notes on parity").bold(), &parity.notes));
+    let mut lines = differences(parity, &[wording::parity(parity)]);
+    for (title, remarks) in wording::parity_remarks(parity) {
+        lines.extend(section(style(title).bold(), &remarks));
+    }
     lines.join("\n") + "\n"
 }
 
 /// A run's closing summary. The verdict comes last, where the eye lands.
-pub fn summary(report: &Report, folder: &Path) -> String {
+pub fn summary(report: &Report, folder: Option<&Path>) -> String {
     let mut lines = vec![String::new()];
-    if !report.lanes.is_empty() {
-        let verdicts = report.lanes.iter().map(|lane| (!lane.untouched).then_some(lane.verdict));
-        lines.extend(table(&report.phase_table(), 1, &verdicts.collect_vec()));
+    match &report.matrix {
+        Some(matrix) => lines.extend(table(&matrix.table(), usize::MAX)),
+        None if report.lanes.is_empty() => {}
+        None => lines.extend(table(&report.phase_table(), 2)),
     }
     let (details, sections): (Vec<_>, Vec<_>) = report.sections().into_iter().partition(|section| section.detail);
     let (alarms, remarks): (Vec<_>, Vec<_>) = sections.into_iter().partition(|section| section.alarming);
     lines.extend(remarks.iter().flat_map(|it| section(style(it.title).bold(), &it.remarks)));
-    if !report.parity.compared.is_empty() || !report.parity.differences.is_empty() {
+    if !report.comparisons().is_empty() {
         lines.push(String::new());
-        lines.extend(differences(&report.parity));
+        lines.extend(differences(&report.parity, &report.comparisons()));
     }
     for cause in report.causes().iter().filter(|cause| !cause.findings.is_empty()) {
         lines.extend([String::new(), paint(cause.verdict, one_line(&cause.title())).bold().to_string()]);
-        lines.extend(findings(cause.findings, SHOWN_PER_LANE).into_iter().skip(1));
+        // Beside a failure, what is merely pending is noise.
+        let as_bad = cause.findings.iter().take_while(|it| it.state == cause.findings[0].state).count();
+        lines.extend(findings(cause.findings, as_bad.min(SHOWN_PER_LANE)).into_iter().skip(1));
     }
     lines.extend(alarms.iter().flat_map(|it| section(style(it.title).red().bold(), &it.remarks)));
 
     let result = format!("{} in {}: {}", report.title(), duration(report.seconds), report.headline());
     lines.extend([String::new(), format!("{}  {}", banner(report.verdict), one_line(&result))]);
+    let Some(folder) = folder else { return lines.join("\n") + "\n" };
     let page = inert(&folder.join("report.html").to_string_lossy());
     let also = details.iter().map(|it| format!("{} ({})", short_title(it.title), it.remarks.len())).collect_vec();
     let also = if also.is_empty() { String::new() } else { format!(", which also lists {}", list(&also)) };
@@ -92,23 +97,25 @@ fn banner(verdict: Verdict) -> StyledObject<String> {
     paint(verdict, verdict.to_string().to_uppercase()).bold()
 }
 
-/// Aligned columns under a header. Column `status` of each row is painted by its verdict, and later ones hold figures.
-pub(super) fn table(rows: &[Vec<String>], status: usize, verdicts: &[Option<Verdict>]) -> Vec<String> {
+/// Aligned columns under a header, with verdicts in colour. The columns from `figures` on are set to the right.
+pub fn table(rows: &[Vec<String>], figures: usize) -> Vec<String> {
+    static VERDICT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"  (pass|fail|pending|error|interrupted)\b").expect("the pattern is valid"));
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
     table.add_rows(rows.iter().map(|row| row.iter().map(|cell| one_line(cell))));
-    for column in table.column_iter_mut().skip(status + 1) {
+    for column in table.column_iter_mut().skip(figures) {
         column.set_cell_alignment(comfy_table::CellAlignment::Right);
     }
-    let paint_row = |(index, line): (usize, String)| {
-        let line = line.trim_end().strip_prefix(' ').unwrap_or(&line);
-        let verdict = index.checked_sub(1).and_then(|row| *verdicts.get(row)?);
-        match verdict.and_then(|verdict| Some((verdict, line.split_once(&format!("  {verdict}"))?))) {
-            Some((verdict, (before, after))) => format!("{before}  {}{after}", paint(verdict, verdict)),
-            None => style(line).dim().to_string(),
-        }
+    let painted = |found: &Captures| match serde_json::from_value(found[1].into()) {
+        Ok(verdict) => format!("  {}", paint(verdict, verdict)),
+        Err(_) => found[0].to_owned(),
     };
-    table.lines().enumerate().map(paint_row).collect()
+    let row = |(index, line): (usize, String)| {
+        let line = line.trim_end().strip_prefix(' ').unwrap_or(&line);
+        if index == 0 { style(line).dim().to_string() } else { VERDICT.replace_all(line, painted).into() }
+    };
+    table.lines().enumerate().map(row).collect()
 }
 
 /// The root cause in full and the others in brief, each after an empty line.
@@ -129,9 +136,9 @@ pub(super) fn findings(findings: &[Finding], shown: usize) -> Vec<String> {
     lines
 }
 
-pub(super) fn differences(parity: &Parity) -> Vec<String> {
+pub(super) fn differences(parity: &Parity, comparisons: &[String]) -> Vec<String> {
     let title = if parity.differences.is_empty() { style("Parity") } else { style("Parity").red() };
-    let mut lines = vec![format!("{}: {}", title.bold(), one_line(&wording::parity(parity)))];
+    let mut lines = comparisons.iter().map(|it| format!("{}: {}", title.clone().bold(), one_line(it))).collect_vec();
     for difference in parity.differences.iter().take(SHOWN) {
         let subject = one_line(&wording::subject(&difference.object, &difference.namespace));
         lines.push(format!("  {}  {}", style(subject).bold(), one_line(&difference.path)));
@@ -144,7 +151,7 @@ pub(super) fn differences(parity: &Parity) -> Vec<String> {
     lines
 }
 
-fn section(title: StyledObject<&str>, remarks: &[String]) -> Vec<String> {
+pub(super) fn section(title: StyledObject<&str>, remarks: &[String]) -> Vec<String> {
     if remarks.is_empty() {
         return Vec::new();
     }

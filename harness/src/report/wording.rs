@@ -62,6 +62,13 @@ pub fn value(value: &Value) -> String {
     if value.is_null() { "(absent)".into() } else { console::truncate_str(&value.to_string(), 240, "...").into() }
 }
 
+/// The rules that set a difference aside, and the differences that are by design.
+pub fn parity_remarks(parity: &Parity) -> [(&'static str, Vec<String>); 2] {
+    let used = parity.set_aside.iter().filter(|rule| rule.hits > 0);
+    let rules = used.map(|rule| format!("{} ({}): {}", rule.rule, count(rule.hits, "field"), rule.reason));
+    [("Differences set aside", rules.collect()), ("Notes on parity", parity.notes.clone())]
+}
+
 /// What the comparison of end states showed.
 pub fn parity(parity: &Parity) -> String {
     let (sides, objects) = (list(&parity.compared), count(parity.objects, "object"));
@@ -123,6 +130,10 @@ impl Track {
         self.phases.iter().find(|phase| phase.verdict != Some(Verdict::Pass)).map(|phase| phase.name)
     }
 
+    pub(super) fn critical_path(&self) -> &[String] {
+        self.order.as_ref().map_or(&[], |order| &order.critical_path)
+    }
+
     pub(super) fn order_violations(&self) -> Vec<String> {
         self.order.iter().flat_map(|order| &order.violations).map(|violation| violation.message.clone()).collect()
     }
@@ -142,10 +153,12 @@ impl Report {
         };
         let (passed, untouched) = (named(&|lane| lane.verdict == Verdict::Pass), named(&|lane| lane.untouched));
         if !passed.is_empty() {
-            parts.push(format!("{} passed", list(&passed)));
+            let is_brief = passed.len() <= 4 && self.matrix.is_none();
+            parts.push(format!("{} passed", if is_brief { list(&passed) } else { count(passed.len(), "lane") }));
         }
         if !untouched.is_empty() {
-            parts.push(format!("{} left untouched", list(&untouched)));
+            let who = if untouched.len() <= 4 { list(&untouched) } else { count(untouched.len(), "lane") };
+            parts.push(format!("{who} left untouched"));
         }
         if !self.parity.differences.is_empty() {
             parts.push(format!("the end states have {}", count(self.parity.differences.len(), "difference")));
@@ -162,6 +175,15 @@ impl Report {
         parts.join("; ")
     }
 
+    /// What each comparison of end states showed; nothing if there was none.
+    pub(super) fn comparisons(&self) -> Vec<String> {
+        match &self.matrix {
+            Some(matrix) => matrix.comparisons.clone(),
+            None if self.parity.compared.is_empty() && self.parity.differences.is_empty() => Vec::new(),
+            None => vec![parity(&self.parity)],
+        }
+    }
+
     /// Why lanes did not pass, the worst first. Lanes that ended on the same findings share a cause.
     pub fn causes(&self) -> Vec<Cause<'_>> {
         let mut causes = Vec::<Cause>::new();
@@ -171,7 +193,7 @@ impl Report {
         }
         for lane in self.lanes.iter().filter(|lane| !lane.untouched && lane.verdict != Verdict::Pass) {
             let (verdict, phase, findings) = (lane.verdict, lane.track.stopped_in(), lane.track.findings.as_slice());
-            if self.paused.is_some() && verdict == Verdict::Pending && phase.is_none() {
+            if verdict == Verdict::Pending && phase.is_none() && findings.is_empty() {
                 continue;
             }
             match causes.iter_mut().find(|it| (it.verdict, it.phase, it.findings) == (verdict, phase, findings)) {
@@ -195,6 +217,12 @@ impl Report {
             track.leftovers.iter().map(|left| format!("{}\nRemove it with: {}", left.what, left.remove_with)).collect()
         });
         let order = if self.unordered { "Out of order, as an unordered run allows" } else { "Broken install order" };
+        let retries = section("Retries", &|track| {
+            let retried = track.components.iter().filter_map(|it| Some((it, it.retries.last()?)));
+            retried
+                .map(|(it, last)| format!("{}, {}: {}", it.name, count(it.retries.len(), "time"), last.cause))
+                .collect()
+        });
         let sections = [
             Section { alarming: true, ..leftovers },
             Section { alarming: !self.unordered, ..section(order, &Track::order_violations) },
@@ -208,12 +236,8 @@ impl Report {
             section("Restarts of the gate's hold", &|track| {
                 track.restarts.iter().map(|restart| format!("at {}: {}", duration(restart.at), restart.cause)).collect()
             }),
-            section("Retried by the deployer", &|track| {
-                let retried = track.components.iter().filter_map(|it| Some((it, it.retries.last()?)));
-                retried
-                    .map(|(it, last)| format!("{}, {}: {}", it.name, count(it.retries.len(), "time"), last.cause))
-                    .collect()
-            }),
+            // They are what an unordered run is about.
+            Section { detail: !self.unordered, ..retries },
             section("Passed only under the tolerant policy", &|track| track.lenient.clone()),
             section("Simulated", &|track| {
                 let steps =

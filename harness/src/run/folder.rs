@@ -37,11 +37,7 @@ impl Folder {
         let file = File::options().append(true).create_new(true).open(path.join(EVENTS)).or_bad_file(&path)?;
         lock(&file, &path)?;
         if let Some(moved) = moved {
-            Log::new(Vec::new(), vec![console::progress()]).note(format!(
-                "the earlier run in {} is now in {}",
-                path.display(),
-                moved.display()
-            ));
+            note(format!("the earlier run in {} is now in {}", path.display(), moved.display()));
         }
         Ok(Self::follow(path, file, Vec::new()))
     }
@@ -71,14 +67,13 @@ impl Folder {
     pub fn finish(&self, log: &Log) -> Result<String> {
         console::clear();
         let report = Report::of(&log.events());
-        let written = write_reports(&report, &self.path);
+        let summary = publish(&report, Some(&self.path));
         if let Some(failure) = self.failure.get() {
             let (log, verdict) = (self.path.join(EVENTS), report.verdict);
             let message = format!("cannot write {}: {failure}; the run's verdict was {verdict}", log.display());
             return Err(Error::environment(message));
         }
-        written?;
-        Ok(report::summary(&report, &self.path))
+        summary
     }
 
     fn follow(path: PathBuf, file: File, earlier: Vec<Event>) -> (Self, Log) {
@@ -88,9 +83,39 @@ impl Folder {
     }
 }
 
-/// Writes each of a run's reports into a folder.
-pub fn write_reports(report: &Report, folder: &Path) -> Result<()> {
-    files::write(&folder.join("report.json"), files::to_json(report))
+/// Writes the reports into a folder, if one is given, and the CI's step summary. Returns the closing summary.
+pub fn publish(report: &Report, folder: Option<&Path>) -> Result<String> {
+    if let Some(folder) = folder {
+        report.files().iter().try_for_each(|(name, text)| files::write(&folder.join(name), text))?;
+    }
+    add_step_summary(&report::markdown::summary(report));
+    let commands = if is_github_actions() { report::github::commands(report) } else { String::new() };
+    Ok(commands + &report::summary(report, folder))
+}
+
+/// Whether a GitHub Actions runner reads our output.
+pub fn is_github_actions() -> bool {
+    std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true")
+}
+
+/// Appends to the CI's step summary, if there is one. It is a copy, so a failure changes no verdict.
+pub fn add_step_summary(markdown: &str) {
+    let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else { return };
+    let text = crate::secret::mask(markdown);
+    let file = File::options().append(true).create(true).open(&path);
+    if let Err(error) = file.and_then(|mut file| writeln!(file, "{}", report::github::step_summary(&text))) {
+        note(format!("cannot add to the step summary in {}: {error}", path.display()));
+    }
+}
+
+/// Says something on the console that belongs in no run's log.
+fn note(message: String) {
+    Log::new(Vec::new(), vec![console::progress()]).note(message);
+}
+
+/// Whether a folder holds a run's log.
+pub fn is_run(folder: &Path) -> bool {
+    folder.join(EVENTS).is_file()
 }
 
 /// Appends each event in one write. It stops at the first failure, since a log with a hole could read as a pass.
@@ -175,4 +200,57 @@ fn read_log(log: &Path) -> Result<(Vec<Event>, Vec<u8>)> {
 fn started(events: Vec<Event>, log: &Path) -> Result<Vec<Event>> {
     let has_start = events.iter().any(|event| matches!(event.what, Happened::RunStarted(_)));
     if has_start { Ok(events) } else { Err(refuse(log, "the log does not record the start of a run")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_disk_surfaces_when_the_run_finishes() {
+        let dir = tempfile::tempdir().unwrap();
+        let (folder, log) = Folder::follow(dir.path().into(), File::create("/dev/full").unwrap(), Vec::new());
+        log.record(Happened::RunFinished { verdict: crate::model::Verdict::Pass, exit_code: 0 });
+        let error = folder.finish(&log).unwrap_err();
+        assert_eq!(error.exit_code(), 4);
+        assert!(error.to_string().contains("events.jsonl: No space left"), "{error}");
+    }
+
+    fn start(out: &Path) -> Result<(Folder, Log)> {
+        let (folder, log) = Folder::create(Some(out), "id")?;
+        log.record(Happened::RunStarted(Default::default()));
+        Ok((folder, log))
+    }
+
+    #[test]
+    fn an_earlier_run_moves_aside_unless_it_is_going_or_paused() {
+        let dir = tempfile::tempdir().unwrap();
+        let out = dir.path().join("out.d");
+        let going = start(&out).unwrap();
+        assert!(start(&out).err().unwrap().to_string().contains("still going"));
+        drop(going);
+        drop(start(&out).unwrap());
+        start(&out).unwrap().1.record(Happened::RunPaused { after: crate::model::Phase::Push });
+        assert!(start(&out).err().unwrap().to_string().contains("paused run"));
+        for (name, events) in [("out.d.1", 1), ("out.d.2", 1), ("out.d", 2)] {
+            assert_eq!(Folder::read_events(&dir.path().join(name)).unwrap().len(), events);
+        }
+    }
+
+    #[test]
+    fn a_folder_of_the_users_is_refused_and_left_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        fs::write(dir.path().join("report.json"), "mine").unwrap();
+        assert_eq!(start(dir.path()).err().unwrap().exit_code(), 2);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_reopened_log_goes_on_after_its_last_whole_line() {
+        let dir = tempfile::tempdir().unwrap();
+        drop(start(dir.path()).unwrap());
+        File::options().append(true).open(dir.path().join(EVENTS)).unwrap().write_all(b"{\"time\":\"\xc3").unwrap();
+        Folder::reopen(dir.path()).unwrap().1.simulated("nodes");
+        assert_eq!(Folder::read_events(dir.path()).unwrap().len(), 2);
+    }
 }
