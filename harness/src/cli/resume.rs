@@ -27,7 +27,9 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<u8> {
-        let conclusion = if self.teardown {
+        let conclusion = if !self.teardown && self.until.is_none() && crate::fleet::rollout::is_rollout(&self.run_dir) {
+            super::fleet::resume(&self.run_dir).await?
+        } else if self.teardown {
             run::abandon(&self.run_dir).await?
         } else {
             run::resume(&self.run_dir, self.until).await?
