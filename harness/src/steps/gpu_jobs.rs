@@ -38,12 +38,12 @@ impl StepRun<'_> {
         let seen = readings.iter().map(|reading| &reading.summary).sorted().dedup_with_count();
         let seen = seen.map(|(nodes, summary)| format!("{} with {summary}", counted(nodes, "node")));
         let not_proven = if ran.is_simulated {
-            Some("the GPUs' model, driver, ECC and remapped rows: simulated nodes have no GPUs")
+            Some("model, driver, ECC and remapped rows are not proven, since simulated nodes have no GPUs")
         } else {
             readings
                 .iter()
                 .any(|reading| !reading.has_remapped_rows)
-                .then_some("remapped rows: the driver does not report them")
+                .then_some("remapped rows are not proven, since the driver does not report them")
         };
         Ok(Proof { message: seen.chain(scheduled(&ran)).join("; "), not_proven: not_proven.map(str::to_owned) })
     }
@@ -84,8 +84,9 @@ impl StepRun<'_> {
             ran.pods.iter().try_for_each(|pod| printed(pod).map(drop))?;
             return Err(self.finding(State::Fail, "NcclFailed", "no pod's log holds nccl-tests results").into());
         }
-        let not_proven =
-            ran.is_simulated.then(|| format!("a bus bandwidth of {floor} GB/s: simulated nodes move no data"));
+        let not_proven = ran
+            .is_simulated
+            .then(|| format!("a bus bandwidth of {floor} GB/s is not proven, since simulated nodes move no data"));
         Ok(Proof { message: slowest.map(describe).into_iter().chain(scheduled(&ran)).join("; "), not_proven })
     }
 

@@ -149,9 +149,6 @@ impl StepRun<'_> {
         };
         let Proof { message, not_proven } = proof.unwrap_or(Proof { message: cause, not_proven: None });
         let (name, seconds) = (self.step.name.clone(), start.elapsed().as_millis() as f64 / 1e3);
-        if let Some(what) = &not_proven {
-            self.log.simulated(format!("Step {name} has not proven {what}."));
-        }
         self.log.record(Happened::StepFinished { step: StepResult { name, verdict, message, seconds, not_proven } });
         result
     }
@@ -187,7 +184,8 @@ impl StepRun<'_> {
             return Err(Finding { evidence: output.complaint().lines().map(str::to_owned).collect(), ..finding }.into());
         }
         let is_simulated = self.nodes().await?.iter().any(is_simulated);
-        let not_proven = is_simulated.then(|| "anything that needs a container to run on a simulated node".into());
+        let not_proven = is_simulated
+            .then(|| "work that it started on simulated nodes is not proven, since they run no containers".into());
         Ok(Proof { message: format!("`{shown}` exited 0"), not_proven })
     }
 

@@ -49,7 +49,7 @@ impl StepRun<'_> {
         match self.deadline.retry(format!("asking {id}"), attempt).await? {
             Reply::Simulated => Ok(Proof {
                 message: format!("{id} has a ready pod"),
-                not_proven: Some("that the model answers: simulated pods serve nothing".into()),
+                not_proven: Some("the model's answer is not proven, since simulated pods serve nothing".into()),
             }),
             Reply::Refusal(message) => Err(fail("RequestRefused", message).into()),
             Reply::Answer { model, body } => {

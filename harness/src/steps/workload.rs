@@ -146,7 +146,9 @@ impl StepRun<'_> {
         };
         Ok(Proof {
             message,
-            not_proven: ran.is_simulated.then(|| "that the workload runs: simulated nodes start no containers".into()),
+            not_proven: ran
+                .is_simulated
+                .then(|| "the work itself is not proven, since simulated nodes run no containers".into()),
         })
     }
 }

@@ -4,8 +4,7 @@ use std::process::Command;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde_json::json;
-use shakedown::testing::program_blocking;
-use shakedown_suites::{Outcome, Sandbox};
+use shakedown_suites::{Outcome, Sandbox, program};
 use testcontainers::bollard::models::PortBinding;
 use testcontainers::core::WaitFor;
 use testcontainers::runners::SyncRunner;
@@ -60,7 +59,7 @@ impl Distribution {
     }
 
     pub fn tags(&self, sandbox: &Sandbox, repository: &str) -> Vec<String> {
-        let mut crane = sandbox.program(program_blocking("crane").unwrap());
+        let mut crane = sandbox.program(program("crane"));
         crane.arg("ls").arg(format!("{}/{repository}", self.host)).env("SSL_CERT_FILE", sandbox.path("ca.pem"));
         Outcome::of(&mut crane).exits(0).stdout.lines().map(str::to_owned).collect()
     }

@@ -1,8 +1,8 @@
 //! A run takes its artifact away again, and leaves everyone else's.
 
 use serde_json::json;
-use shakedown::testing::{LocalCluster, program_blocking};
-use shakedown_suites::{Outcome, Sandbox};
+use shakedown::testing::LocalCluster;
+use shakedown_suites::{Outcome, Sandbox, program};
 
 use crate::hosted_registry::{Hosted, PASSWORD};
 
@@ -52,8 +52,7 @@ fn each_provider_deletes_this_runs_artifact_and_no_other() {
 
     sandbox.run(&format!("push charts oci://{crane}/me/uat/stack:run-other --plain-http")).exits(0);
     stack.run(&crane, "generic", "crane").exits(0);
-    let listed =
-        Outcome::of(sandbox.program(program_blocking("crane").unwrap()).arg("ls").arg(format!("{crane}/me/uat/stack")));
+    let listed = Outcome::of(sandbox.program(program("crane")).arg("ls").arg(format!("{crane}/me/uat/stack")));
     assert_eq!(listed.exits(0).stdout, "run-other\n");
 
     let hosted = Hosted::start();

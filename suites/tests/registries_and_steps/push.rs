@@ -5,15 +5,14 @@ use std::process::Child;
 use std::time::SystemTime;
 
 use serde_json::json;
-use shakedown::testing::program_blocking;
-use shakedown_suites::{Outcome, Sandbox, eventually};
+use shakedown_suites::{Outcome, Sandbox, eventually, program};
 
 use crate::hosted_registry::{Hosted, PASSWORD};
 use crate::http;
 
 /// A real registry, which the sandbox stops.
 fn crane(sandbox: &Sandbox) -> (String, Child) {
-    let mut serve = sandbox.program(program_blocking("crane").unwrap());
+    let mut serve = sandbox.program(program("crane"));
     let log = File::create(sandbox.path("crane.log")).unwrap();
     let child = serve.args(["registry", "serve", "--address=127.0.0.1:0"]).stderr(log).spawn().unwrap();
     let port = eventually("the registry", || {
@@ -23,7 +22,7 @@ fn crane(sandbox: &Sandbox) -> (String, Child) {
 }
 
 fn tool(sandbox: &Sandbox, name: &str, args: &str) -> Outcome {
-    let mut command = sandbox.program(program_blocking(name).unwrap());
+    let mut command = sandbox.program(program(name));
     Outcome::of(command.args(args.split_whitespace()).env("HOME", sandbox.path("home"))).exits(0)
 }
 

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use serde_json::{Value, json};
-use shakedown::testing::{LocalCluster, LocalClusterBuilder, program_blocking};
-use shakedown_suites::{Outcome, Sandbox};
+use shakedown::testing::{LocalCluster, LocalClusterBuilder};
+use shakedown_suites::{Outcome, Sandbox, kubectl, program};
 
 use crate::kubelet;
 
@@ -79,8 +79,7 @@ impl Bench {
     }
 
     fn kubectl(&self, args: &str) -> String {
-        let mut kubectl = self.sandbox.program(program_blocking("kubectl").unwrap());
-        Outcome::of(kubectl.args(args.split_whitespace()).env("KUBECONFIG", self.cluster.kubeconfig())).exits(0).stdout
+        kubectl(self.cluster.kubeconfig(), args).exits(0).stdout
     }
 
     fn manifests(&self, name: &str, objects: &[Value]) -> String {
@@ -147,7 +146,7 @@ fn on_simulated_nodes_a_step_must_schedule_and_proves_no_hardware() {
             {"name": "job", "namespace": "work", "manifests": bench.manifests("job.yaml", &[job("work", "example.com/work:1", 8)])},
             {"name": "train", "manifests": bench.manifests("train.yaml", &train_job("train", 2))},
             {"name": "chat", "manifests": bench.manifests("chat.yaml", &model_server("chat")), "openai": {"service": "chat"}},
-            {"name": "look", "command": [program_blocking("kubectl").unwrap(), "get", "jobs", "-n", "work"]},
+            {"name": "look", "command": [program("kubectl"), "get", "jobs", "-n", "work"]},
         ]))
         .exits(0);
     let results = bench.results();
