@@ -38,7 +38,7 @@ const WORK: &[(&str, Work)] = &[
 /// Runs Shakedown and each peer in turn on the same work. SHAKEDOWN_BIN names another binary to measure
 #[derive(Parser)]
 struct Options {
-    /// Run only the rows whose name holds one of these: lane, wait, latency, gate, push, fleet, growth
+    /// Run only the rows whose name holds one of these, such as lane, wait-1000, latency, gate, push-20mb, fleet or growth
     filters: Vec<String>,
     /// How many times to run each side. The median is shown
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]

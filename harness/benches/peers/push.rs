@@ -59,7 +59,7 @@ pub fn compare(bench: &Bench, bytes: usize) -> Result<Vec<Row>> {
     ])
 }
 
-/// Schemas with descriptions, as in CRDs, in files of 2 kB to 100 kB. They pack about as well as real charts do.
+/// Schemas with descriptions, as in CRDs, in files of 2 kB to 100 kB. Their many long repeats favour the peers' deeper search.
 fn generate(dir: &Path, bytes: usize) -> Result {
     let (mut random, words) = (fastrand::Rng::with_seed(1), WORDS.split_whitespace().collect_vec());
     let mut sentence = || (0..random.usize(6..30)).map(|_| words[random.usize(..words.len())]).join(" ");

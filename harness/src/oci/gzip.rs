@@ -13,7 +13,7 @@ use flate2::{Compress, Compression, Crc, FlushCompress};
 const BLOCK: usize = 256 << 10;
 /// How far back deflate can refer.
 const WINDOW: usize = 32 << 10;
-/// On charts and CRDs this is within 4% of the size of `gzip -6`. Level 4 is up to 12% larger, and only a sixth faster.
+/// On charts and CRDs this is within 5% of the size of Go's default. Level 4 is up to 20% larger, and 6 is 40% slower.
 const LEVEL: u32 = 5;
 /// Bounds memory on large machines.
 const MOST_IN_FLIGHT: usize = 32;

@@ -82,6 +82,8 @@ impl StepRun<'_> {
             Err(error) => return Err(error.into()),
         };
         match self.api.get(&id, &self.deadline).await? {
+            // As the namespace of the run before may be.
+            Some(old) if old.at("metadata.deletionTimestamp").exists() => self.until_gone(&id).await?,
             Some(_) if kind == kinds::NAMESPACE => return Ok(None),
             Some(old) if old.label(STEP_LABEL).is_none() => {
                 let message =
@@ -89,7 +91,10 @@ impl StepRun<'_> {
                 return Err(Finding::new(&id, State::Error, "AlreadyExists", message).into());
             }
             // Its success was an earlier run's or an earlier step's.
-            Some(old) if must_end(&old) => self.remove(&id).await?,
+            Some(old) if must_end(&old) => {
+                self.api.delete(&id, &self.deadline).await?;
+                self.until_gone(&id).await?;
+            }
             _ => {}
         }
         if let Some(metadata) = manifest["metadata"].as_object_mut() {
@@ -107,8 +112,7 @@ impl StepRun<'_> {
         }
     }
 
-    async fn remove(&self, id: &ObjectId) -> Result<()> {
-        self.api.delete(id, &self.deadline).await?;
+    async fn until_gone(&self, id: &ObjectId) -> Result<()> {
         let is_gone = || async {
             self.api.get(id, &self.deadline).await?.map_or(Ok(()), |_| Err(Attempt::again("it is still there")))
         };
