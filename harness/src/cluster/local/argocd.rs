@@ -10,7 +10,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
 use super::host::Host;
-use super::{until, until_listening};
+use super::{api_docs, until, until_listening};
 use crate::api::Api;
 use crate::deadline::{Attempt, Deadline};
 use crate::error::Result;
@@ -42,6 +42,7 @@ const NETWORK_VARIABLES: [&str; 8] =
 pub(super) fn disclose(log: &Log) {
     log.setting_changed("Argo CD has a health check for Applications, so that a sync wave waits for the one before");
     log.setting_changed("Argo CD's CRDs have an open schema, so the API server does not validate Applications");
+    log.setting_changed("Argo CD reads shortened OpenAPI documents, which tell it the same as the whole ones");
     for (name, value, effect) in CONTROLLER_SETTINGS {
         log.setting_changed(format!("Argo CD runs with {name}={value}: {effect}"));
     }
@@ -76,17 +77,18 @@ impl Host {
             api.apply(&object, deadline).await??;
         }
 
-        let kubeconfig = self.dir.join("argocd/kubeconfig");
+        let (kubeconfig, cache) = (self.dir.join("argocd/kubeconfig"), self.dir.join("argocd/cache"));
         self.write_kubeconfig(&kubeconfig, NAMESPACE)?;
         let controller = self
             .argocd("argocd-application-controller")
             .env("KUBECONFIG", kubeconfig)
+            .env("KUBECACHEDIR", &cache)
             .env("ARGOCD_FAKE_IN_CLUSTER", "true")
             .envs(CONTROLLER_SETTINGS.iter().map(|(name, value, _)| (name, value)))
             .flag("repo-server", self.ports().repo_server().to_string())
             .arg("--repo-server-plaintext");
         self.supervisor.start("argocd-application-controller", controller)?;
-        self.warm_up(api, deadline).await
+        tokio::try_join!(self.warm_up(api, deadline), api_docs::prefill(&cache, api, deadline)).map(drop)
     }
 
     /// The controller reads the whole cluster when it meets its first Application. One that installs nothing has it
@@ -129,8 +131,7 @@ impl Host {
 
 /// What Argo CD's API server, which does not run here, would otherwise make.
 fn settings() -> [Value; 3] {
-    let metadata =
-        |name| json!({"name": name, "namespace": NAMESPACE, "labels": {"app.kubernetes.io/part-of": "argocd"}});
+    let metadata = |name| json!({"name": name, "namespace": NAMESPACE, "labels": {"app.kubernetes.io/part-of": "argocd"}, "annotations": {"shakedown.dev/installed": "true"}});
     [
         json!({
             "apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata("argocd-cm"),

@@ -3,6 +3,7 @@
 //! A host process (`shakedown host`) owns the programs, the simulator and a private folder. This file is the
 //! handle on a host: whoever starts one holds its standard input, and the host cleans up when that closes.
 
+mod api_docs;
 mod argocd;
 mod balancer;
 mod control;
