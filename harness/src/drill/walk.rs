@@ -9,7 +9,6 @@ use super::route::{self, Route, Step};
 use crate::config::Span;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result, did_you_mean};
-use crate::judge::Rules;
 use crate::log::Log;
 use crate::model::{Finding, Happened, Judgement, State, StepResult, Verdict};
 
@@ -122,7 +121,7 @@ impl Walk<'_> {
     /// Runs `work` while probing the API and watching the stack, and records what they showed.
     async fn observed<T>(&self, node: &str, work: impl Future<Output = T>) -> T {
         let Updater { access, log, rules, .. } = &self.updater;
-        let mut rules: Rules = rules.clone();
+        let mut rules = rules.clone();
         rules.gate.checks.clear();
         let mut regressions = Regressions { rules: &rules, seen: Default::default() };
         let watch = async {

@@ -1,6 +1,7 @@
 //! The `local` cluster, its programs, and the control-plane drill.
 
 mod cluster;
+mod drill;
 mod programs;
 
 use nix::sys::signal::{Signal, kill};

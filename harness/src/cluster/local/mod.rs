@@ -109,6 +109,11 @@ impl Local {
         self.spec.registry.then(|| self.contact.ports.registry().to_string())
     }
 
+    /// Logs what is simulated, as [`Self::start`] does.
+    pub fn disclose(&self, log: &Log) {
+        self.spec.disclose(log);
+    }
+
     /// The log file of each program.
     pub fn logs(&self) -> Vec<PathBuf> {
         fs::read_dir(self.dir.join(LOGS)).into_iter().flatten().flatten().map(|entry| entry.path()).sorted().collect()
