@@ -6,7 +6,7 @@ use std::path::Path;
 use k8s_openapi::api::core::v1::ConfigMap;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use shakedown::testing::{LocalCluster, program, program_blocking};
+use shakedown::testing::{LocalCluster, program};
 use shakedown_suites::{Outcome, Sandbox, eventually};
 
 use crate::{CONFIG_MAP, signal, stack};
@@ -117,7 +117,7 @@ fn a_program_that_cannot_start_is_reported_with_its_last_words() {
     let sandbox = stack(CONFIG_MAP, "");
     sandbox.write_script("tools/bin/etcd", "#!/bin/sh\necho 'no space left on device' >&2\nexit 7\n");
     for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "crane", "helm", "helmfile"] {
-        std::os::unix::fs::symlink(program_blocking(name).unwrap(), sandbox.path("tools/bin").join(name)).unwrap();
+        std::os::unix::fs::symlink(shakedown_suites::program(name), sandbox.path("tools/bin").join(name)).unwrap();
     }
     let outcome = Outcome::of(sandbox.command("cluster up").env("SHAKEDOWN_TOOLS", sandbox.path("tools")));
     outcome.exits(4).says("etcd-1 exited (exit status: 7)").says("no space left on device");

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use shakedown::testing::program_blocking;
-use shakedown_suites::{Outcome, Sandbox};
+use shakedown_suites::{Outcome, Sandbox, program};
 
 use crate::{CONFIG_MAP, signal, stack};
 
@@ -71,7 +70,7 @@ fn a_drill_stops_at_the_first_failure_goes_on_from_it_and_refuses_an_unsound_clu
     let (id, host) = (record.file_name().into_string().unwrap(), record.path().join("host"));
     let drill = |args: &str| sandbox.run(&format!("drill control-plane --on {id} {args}"));
     let kubectl = |args: &str| {
-        let mut kubectl = sandbox.program(program_blocking("kubectl").unwrap());
+        let mut kubectl = sandbox.program(program("kubectl"));
         Outcome::of(kubectl.env("KUBECONFIG", host.join("kubeconfig")).args(args.split(' '))).exits(0).stdout
     };
     let cordoned = || kubectl("get nodes --field-selector=spec.unschedulable=true -o=name");
@@ -114,8 +113,7 @@ fn as_an_existing_cluster(sandbox: &Sandbox, host: &Path) {
     for node in NODES {
         let etcd = &processes.iter().find(|(_, command)| command.contains(&format!("--name={node}"))).unwrap().1;
         let url = etcd.split(' ').find_map(|word| word.strip_prefix("--advertise-client-urls=")).unwrap();
-        let (etcdctl, credentials) =
-            (program_blocking("etcdctl").unwrap(), "--cacert=ca.crt --cert=tls.crt --key=tls.key");
+        let (etcdctl, credentials) = (program("etcdctl"), "--cacert=ca.crt --cert=tls.crt --key=tls.key");
         let script = format!(
             "#!/bin/sh\necho {node} >>asked\ncd {host:?}\nexec {etcdctl:?} --endpoints={url} {credentials} \"$@\"\n"
         );

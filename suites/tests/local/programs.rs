@@ -4,8 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::process::Command;
 
-use shakedown::testing::program_blocking;
-use shakedown_suites::{Outcome, Sandbox};
+use shakedown_suites::{Outcome, Sandbox, program};
 
 use crate::{CONFIG_MAP, stack};
 
@@ -23,7 +22,7 @@ sleep 0.3
 fn check(sandbox: &Sandbox) -> Command {
     let mut command = sandbox.command("check");
     command.env_remove("SHAKEDOWN_TOOLS").env("SHAKEDOWN_CACHE", sandbox.path("cache"));
-    command.env("PATH", sandbox.path("bin")).env("REAL_HELM", program_blocking("helm").unwrap());
+    command.env("PATH", sandbox.path("bin")).env("REAL_HELM", program("helm"));
     command
 }
 
