@@ -74,10 +74,8 @@ impl Args {
         let mut plan = run::check::plan(&args.config.config, &choice)?;
         plan.deployers.truncate(1);
         let mut request = args.request();
-        if matches!(request.route.only, Some(Step::Cordon | Step::Drain | Step::Update | Step::Reboot))
-            && request.route.nodes.len() != 1
-        {
-            return Err(Error::input("this phase takes a node out of service, so it runs alone on exactly one --node"));
+        if request.route.only.is_some_and(Step::changes_node) && request.route.nodes.len() != 1 {
+            return Err(Error::input("this phase changes a node, so it runs alone on exactly one --node"));
         }
         request.check(&plan)?;
         if plan.config.cluster.kind == ClusterType::Existing
@@ -98,15 +96,15 @@ impl ControlPlane {
     fn request(self) -> Request {
         let ConfigArgs { config, env, cluster } = &self.config;
         let flags = [
-            env.as_ref().map(|env| format!("--env={env}")),
-            cluster.map(|cluster| format!("--cluster={cluster}")),
-            self.deployer.map(|deployer| format!("--deployer={deployer}")),
-            self.dry_run.then(|| "--dry-run".into()),
-            self.yes.then(|| "--yes".into()),
+            env.as_ref().map(|env| vec!["--env", env]),
+            cluster.map(|cluster| vec!["--cluster", cluster.name()]),
+            self.deployer.map(|deployer| vec!["--deployer", deployer.name()]),
+            self.dry_run.then(|| vec!["--dry-run"]),
+            self.yes.then(|| vec!["--yes"]),
         ];
         let words = ["shakedown", "drill", "control-plane", &config.to_string_lossy()].map(String::from);
         Request {
-            command: words.into_iter().chain(flags.into_iter().flatten()).collect(),
+            command: words.into_iter().chain(flags.into_iter().flatten().flatten().map(String::from)).collect(),
             route: Route { nodes: self.node.into_iter().unique().collect(), only: self.phase, from: self.from },
             on: self.on,
             keep: self.keep,

@@ -26,8 +26,9 @@ use crate::model::{ClusterType, Happened, Judgement, LaneInfo, Phase, Verdict};
 use crate::run::folder::Folder;
 use crate::run::{self, Conclusion, Lane, LaneOptions, Stop, check};
 use access::Access;
-use node::{SHORT, Updater};
+use node::Updater;
 use quorum::FEWEST_MEMBERS;
+use route::SHORT;
 pub use route::{Route, Step};
 use walk::Walk;
 
@@ -73,7 +74,7 @@ impl Request {
 
     /// Whether any node is cordoned, drained, updated or uncordoned.
     pub fn changes_nodes(&self) -> bool {
-        !self.dry_run && !matches!(self.route.only, Some(Step::Preflight | Step::Wait | Step::Health))
+        !self.dry_run && self.route.only.is_none_or(Step::changes_node)
     }
 
     fn makes_cluster(&self, plan: &Plan) -> bool {
@@ -226,7 +227,7 @@ impl Exercise<'_> {
         let access = Access { api, config: &config, dir: &plan.dir, kubeconfig: cluster.kubeconfig(), local, tools };
         let logs = &self.folder.path().join(&self.lane.name).join("drill");
         let is_kept = request.on.is_some() || (request.keep && request.makes_cluster(plan));
-        let on = is_kept.then(|| format!("--on={}", cluster.id()));
+        let on = is_kept.then(|| ["--on".into(), cluster.id().into()]).into_iter().flatten();
         let walk = Walk {
             updater: Updater { access, rules, dry_run: request.dry_run, logs, log },
             route: &request.route,

@@ -1,7 +1,6 @@
 //! The steps of one node's update.
 
 use std::path::Path;
-use std::time::Duration;
 
 use futures::future::try_join_all;
 use itertools::Itertools;
@@ -20,8 +19,6 @@ use crate::wait::Waiter;
 
 /// On a node from just before its reboot until it is uncordoned, so that a drill that goes on later can still tell.
 const OLD_BOOT_ID: &str = "shakedown.dev/boot-id-before-drill";
-/// For a step that only asks or patches.
-pub const SHORT: Duration = Duration::from_secs(120);
 
 /// Why a step did not pass.
 pub enum Stop {
@@ -215,18 +212,6 @@ impl Updater<'_> {
 
     fn did(&self, would: &str, did: &str) -> String {
         if self.dry_run { format!("would {would}") } else { did.into() }
-    }
-}
-
-impl Step {
-    pub fn budget(self, config: &crate::config::drill::Drill, hold: Duration) -> Duration {
-        match self {
-            Self::Preflight | Self::Cordon | Self::Uncordon => SHORT,
-            Self::Drain => config.budget.drain.0,
-            Self::Update | Self::Reboot => config.budget.command.0,
-            Self::Wait => config.budget.wait.0,
-            Self::Health => config.budget.health.0 + hold,
-        }
     }
 }
 

@@ -1,8 +1,14 @@
 //! Which phases run on which nodes, and how to go on after a stop.
 
 use std::fmt;
+use std::time::Duration;
 
 use clap::ValueEnum;
+
+use crate::config::drill::Drill;
+
+/// For a step that only asks or patches.
+pub const SHORT: Duration = Duration::from_secs(120);
 
 /// What happens to each node, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -23,6 +29,22 @@ pub enum Step {
     Uncordon,
     /// Check every member, every API server and the stack's gate
     Health,
+}
+
+impl Step {
+    pub fn changes_node(self) -> bool {
+        !matches!(self, Self::Preflight | Self::Wait | Self::Health)
+    }
+
+    pub fn budget(self, config: &Drill, hold: Duration) -> Duration {
+        match self {
+            Self::Preflight | Self::Cordon | Self::Uncordon => SHORT,
+            Self::Drain => config.budget.drain.0,
+            Self::Update | Self::Reboot => config.budget.command.0,
+            Self::Wait => config.budget.wait.0,
+            Self::Health => config.budget.health.0 + hold,
+        }
+    }
 }
 
 impl fmt::Display for Step {
@@ -50,12 +72,13 @@ impl Route {
 
     /// The flags that go on from a failed step. `rest` are the nodes after this one.
     pub fn going_on(&self, node: &str, failed: Step, rest: &[String]) -> Vec<String> {
-        let nodes = std::iter::once(node).chain(rest.iter().map(String::as_str)).map(|node| format!("--node={node}"));
+        let nodes =
+            std::iter::once(node).chain(rest.iter().map(String::as_str)).map(|node| ["--node".into(), node.into()]);
         let step = match self.only {
-            Some(only) => Some(format!("--phase={only}")),
-            None => (failed > Step::Preflight).then(|| format!("--from={failed}")),
+            Some(only) => Some(["--phase".into(), only.to_string()]),
+            None => (failed > Step::Preflight).then(|| ["--from".into(), failed.to_string()]),
         };
-        nodes.chain(step).collect()
+        nodes.chain(step).flatten().collect()
     }
 }
 
@@ -84,8 +107,8 @@ mod tests {
     #[test]
     fn going_on_repeats_the_failed_step() {
         assert_eq!(
-            Route::default().going_on("b", Step::Drain, &["a".into()]),
-            ["--node=b", "--node=a", "--from=drain"]
+            Route::default().going_on("b", Step::Drain, &["a".into()]).join(" "),
+            "--node b --node a --from drain"
         );
     }
 }

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::monitor::{self, Regressions};
-use super::node::{SHORT, Stop, Updater, describe, refuse};
+use super::node::{Stop, Updater, describe, refuse};
 use super::quorum::{FEWEST_MEMBERS, too_few};
-use super::route::{self, Route, Step};
+use super::route::{self, Route, SHORT, Step};
 use crate::config::Span;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result, did_you_mean};

@@ -84,14 +84,14 @@ fn a_drill_stops_at_the_first_failure_goes_on_from_it_and_refuses_an_unsound_clu
 
     let node = kubectl("get pods -n=app -o=jsonpath={.items[0].spec.nodeName}");
     kubectl(r#"patch pdb dns -n=app --type=merge -p={"spec":{"minAvailable":2}}"#);
-    drill(&format!("--node {node}")).exits(3).says("disruption budget").says("--from=drain");
+    drill(&format!("--node {node}")).exits(3).says("disruption budget").says("--from drain");
     assert_eq!(cordoned(), format!("node/{node}\n"));
     drill("").exits(1).says("already cordoned").says("has changed nothing");
 
     kubectl("delete pdb dns -n=app");
     let stopped = drill(&format!("--node {node} --from drain")).exits(1).says("which is cordoned");
     let going_on = stopped.stderr.lines().find_map(|line| line.split_once("go on with: shakedown ")).unwrap().1;
-    assert!(going_on.ends_with("--from=update"), "{going_on}");
+    assert!(going_on.ends_with("--from update"), "{going_on}");
     sandbox.write("fixed", "");
     kubectl("create pdb dns -n=app --selector=app=dns --min-available=1");
     sandbox.run(going_on).exits(0);
