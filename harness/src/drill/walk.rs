@@ -137,6 +137,8 @@ impl Walk<'_> {
             never = watch => never,
         };
         log.record(Happened::AvailabilityMeasured(monitor::availability(node, &samples)));
+        // The drill itself has taken this one out of service.
+        regressions.seen.remove(&(String::new(), format!("Node/{node}")));
         for ((namespace, object), message) in regressions.seen {
             let place = if namespace.is_empty() { namespace } else { format!(" in {namespace}") };
             log.note(format!("Regression during {node}: {object}{place}: {message}"));

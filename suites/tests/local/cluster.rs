@@ -124,6 +124,17 @@ fn a_program_that_cannot_start_is_reported_with_its_last_words() {
     sandbox.assert_nothing_left();
 }
 
+#[test]
+fn a_program_that_dies_ends_the_run_and_is_named() {
+    let sandbox = stack(CONFIG_MAP, "gate: {hold: 10m}");
+    let run = sandbox.command("run --out out").spawn().unwrap();
+    let events = || std::fs::read_to_string(sandbox.path("out/events.jsonl")).unwrap_or_default();
+    eventually("the hold", || events().contains("holdStarted").then_some(()));
+    signal(&sandbox, "kube-scheduler", Signal::SIGKILL);
+    Outcome::wait(run).exits(4).says("kube-scheduler exited (signal: 9");
+    sandbox.assert_nothing_left();
+}
+
 #[rstest::rstest]
 #[case::killed(Signal::SIGKILL)]
 #[case::frozen(Signal::SIGSTOP)]

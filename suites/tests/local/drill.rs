@@ -4,31 +4,31 @@ use std::path::Path;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use shakedown_suites::{Outcome, Sandbox, program};
+use shakedown_suites::{Sandbox, program};
 
 use crate::{CONFIG_MAP, signal, stack};
 
 const NODES: [&str; 3] = ["control-plane-1", "control-plane-2", "control-plane-3"];
 
-/// Two pods on control-plane nodes, of which one at a time may go.
+/// A pod on each control-plane node, of which one at a time may go.
 const WORKLOAD: &str = "
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: dns}
 spec:
-  replicas: 2
+  replicas: 3
   selector: {matchLabels: {app: dns}}
   template:
     metadata: {labels: {app: dns}}
     spec:
       nodeSelector: {node-role.kubernetes.io/control-plane: ''}
       tolerations: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
-      containers: [{name: dns, image: 'dns:1'}]
+      containers: [{name: dns, image: 'dns:1', ports: [{containerPort: 53, hostPort: 53}]}]
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {name: dns}
-spec: {minAvailable: 1, selector: {matchLabels: {app: dns}}}
+spec: {minAvailable: 2, selector: {matchLabels: {app: dns}}}
 ";
 
 /// The name and message of each step in a drill's report.
@@ -53,12 +53,13 @@ fn the_leader_goes_last_and_the_api_and_the_stack_stay_up() {
         assert!(said("preflight").starts_with("3 of 3") && !said("preflight").contains(&format!("says {node}")));
         assert!(place == 2 || !said("preflight").contains(&format!("the leader is {node}")), "{steps:?}");
         assert!(said("reboot").contains("restarted") && said("health").starts_with("3 of 3"));
+        assert!(said("drain").starts_with("evicted app/dns-"));
+        let notes = report["lanes"][0]["notes"].to_string();
+        assert!(notes.contains(&format!("Regression during {node}: ")) && !notes.contains("is cordoned"), "{notes}");
         let probe = &report["lanes"][0]["availability"][place];
         assert_eq!(probe["during"], *node);
         assert!(probe["failed"].as_u64().unwrap() * 2 < probe["requests"].as_u64().unwrap(), "{probe}");
     }
-    assert!(steps.iter().any(|(_, message)| message.starts_with("evicted app/dns-")));
-    assert!(sandbox.read("out/report.json").contains("Regression during"), "an evicted pod is missed for a moment");
 }
 
 #[test]
@@ -69,10 +70,7 @@ fn a_drill_stops_at_the_first_failure_goes_on_from_it_and_refuses_an_unsound_clu
     let record = std::fs::read_dir(sandbox.path("state/clusters")).unwrap().next().unwrap().unwrap();
     let (id, host) = (record.file_name().into_string().unwrap(), record.path().join("host"));
     let drill = |args: &str| sandbox.run(&format!("drill control-plane --on {id} {args}"));
-    let kubectl = |args: &str| {
-        let mut kubectl = sandbox.program(program("kubectl"));
-        Outcome::of(kubectl.env("KUBECONFIG", host.join("kubeconfig")).args(args.split(' '))).exits(0).stdout
-    };
+    let kubectl = |args: &str| shakedown_suites::kubectl(host.join("kubeconfig"), args).exits(0).stdout;
     let cordoned = || kubectl("get nodes --field-selector=spec.unschedulable=true -o=name");
 
     let pods = kubectl("get pods -n=app -o=name");
@@ -82,8 +80,8 @@ fn a_drill_stops_at_the_first_failure_goes_on_from_it_and_refuses_an_unsound_clu
     assert_eq!((cordoned(), kubectl("get pods -n=app -o=name")), (String::new(), pods));
     drill("--node control-plane-4").exits(2).says("did you mean");
 
-    let node = kubectl("get pods -n=app -o=jsonpath={.items[0].spec.nodeName}");
-    kubectl(r#"patch pdb dns -n=app --type=merge -p={"spec":{"minAvailable":2}}"#);
+    let node = NODES[1];
+    kubectl(r#"patch pdb dns -n=app --type=merge -p={"spec":{"minAvailable":3}}"#);
     drill(&format!("--node {node}")).exits(3).says("disruption budget").says("--from drain");
     assert_eq!(cordoned(), format!("node/{node}\n"));
     drill("").exits(1).says("already cordoned").says("has changed nothing");
