@@ -119,7 +119,7 @@ fn a_program_that_cannot_start_is_reported_with_its_last_words() {
     for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "crane", "helm", "helmfile"] {
         std::os::unix::fs::symlink(shakedown_suites::program(name), sandbox.path("tools/bin").join(name)).unwrap();
     }
-    let outcome = Outcome::of(sandbox.command("cluster up").env("SHAKEDOWN_TOOLS", sandbox.path("tools")));
+    let outcome = Outcome::of(sandbox.command("cluster up").env("SHAKEDOWN_TOOLS", "tools"));
     outcome.exits(4).says("etcd-1 exited (exit status: 7)").says("no space left on device");
     sandbox.assert_nothing_left();
 }

@@ -44,17 +44,17 @@ pub async fn serve(dir: &Path) -> Result<()> {
     if let Err(error) = run(dir, spec).await {
         announce(Err(error.to_string()));
     }
-    std::fs::remove_dir_all(dir).or_cannot(format_args!("remove {}", dir.display()))
+    super::remove(dir, &Deadline::after(super::STOP_GRACE)).await
 }
 
 async fn run(dir: &Path, spec: Spec) -> Result<()> {
     let signals = Deadline::on_signal()?;
-    // A kept host must not hold its starter's working folder.
+    let tools = Tools::get(&spec.tools(), &Log::silent(), &signals).await?;
+    // A kept host must not hold its starter's working folder, which the tools' variables may be relative to.
     std::env::set_current_dir(dir).or_cannot("enter the cluster's folder")?;
     let (ports, listener) = Ports::claim().await?;
     let contact = Contact { pid: std::process::id().cast_signed(), ports, token: Secret::random().expose().into() };
     contact.write(dir)?;
-    let tools = Tools::get(&spec.tools(), &Log::silent(), &signals).await?;
     let backends = (spec.members > 0 && spec.simulator.is_some()).then(|| sim::Backends::bind(dir)).transpose()?;
     let host = Arc::new(Host {
         backends,

@@ -170,14 +170,18 @@ pub async fn stop(dir: &Path, deadline: &Deadline) -> Result<()> {
         }
         deadline.sleep("stopping the local cluster", POLL).await?;
     }
-    // The programs of a host that was killed may write for a moment longer.
+    remove(dir, &deadline.within(STOP_GRACE)).await
+}
+
+/// Programs that are being killed may write for a moment longer, so it may take several tries.
+async fn remove(dir: &Path, deadline: &Deadline) -> Result<()> {
     let remove = || async {
         match fs::remove_dir_all(dir) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(Attempt::again(error)),
             _ => Ok(()),
         }
     };
-    deadline.within(STOP_GRACE).retry(format!("removing {}", dir.display()), remove).await
+    deadline.retry(format!("removing {}", dir.display()), remove).await
 }
 
 fn host_died(dir: &Path) -> Error {
