@@ -10,6 +10,8 @@ mod names;
 mod produce;
 mod programs;
 mod records;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod values;
 
@@ -71,15 +73,7 @@ pub async fn obtain(
     records::check_files(&tree, deployer);
     let may_retarget = address_is_ours && settings.command.is_empty();
     let reading = Reading { tree: &tree, address, name: &plan.config.name, may_retarget, work, log, deadline };
-    if let Some(bundle) = reading.read(deployer).await? {
-        return Ok(bundle);
-    }
-    // The second reading is as strict as for any bundle, so nothing that the rewrite missed gets through.
-    let rewritten = Reading { tree: &tree.reopened(), may_retarget: false, ..reading }.read(deployer).await?;
-    rewritten.ok_or_else(|| {
-        let fix = "make it for the registry with `bundle.command`";
-        plan.source.problem("bundle.path", format!("the bundle cannot be pointed at the registry; {fix}")).into()
-    })
+    reading.read_and_retarget(deployer).await
 }
 
 /// One pass over a bundle's private copy.
@@ -105,6 +99,15 @@ enum Outcome {
 }
 
 impl Reading<'_> {
+    async fn read_and_retarget(self, deployer: Deployer) -> Result<Bundle> {
+        if let Some(bundle) = self.read(deployer).await? {
+            return Ok(bundle);
+        }
+        // The second reading is as strict as for any bundle, so nothing that the rewrite missed gets through.
+        let rewritten = Reading { tree: &self.tree.reopened(), may_retarget: false, ..self }.read(deployer).await?;
+        rewritten.ok_or_else(|| Error::input("the bundle cannot be pointed at the registry; make it with `bundle.command`"))
+    }
+
     /// The bundle, or none if it was rewritten.
     async fn read(&self, deployer: Deployer) -> Result<Option<Bundle>> {
         let outcome = match deployer {
