@@ -12,12 +12,53 @@ use crate::model::{Snapshot, Verdict};
 use crate::oci::Address;
 
 const ODD_VALUES: [&str; 28] = [
-    "", "null", "[]", "{}", "[[1]]", "[null]", "{a: {b: 1}}", "true", "0", "-1", "1.30", "1e400", "4294967295",
-    "9223372036854775807", "18446744073709551616", "''", "é", "'日本語/é:é@é'", "..", "/", ".", "'*'", "'a[9'", "'${X'",
-    "'${}'", "oci://", "'999999999999h'", "'$values/'",
+    "",
+    "null",
+    "[]",
+    "{}",
+    "[[1]]",
+    "[null]",
+    "{a: {b: 1}}",
+    "true",
+    "0",
+    "-1",
+    "1.30",
+    "1e400",
+    "4294967295",
+    "9223372036854775807",
+    "18446744073709551616",
+    "''",
+    "é",
+    "'日本語/é:é@é'",
+    "..",
+    "/",
+    ".",
+    "'*'",
+    "'a[9'",
+    "'${X'",
+    "'${}'",
+    "oci://",
+    "'999999999999h'",
+    "'$values/'",
 ];
-const ODD_PIECES: [&str; 16] =
-    ["\n---\n", "\r\n", "\u{feff}", "\t", "é", ": ", "- ", "&a ", "*a", "<<: ", "\"", "/", "@", ":", "../", "!!binary "];
+const ODD_PIECES: [&str; 16] = [
+    "\n---\n",
+    "\r\n",
+    "\u{feff}",
+    "\t",
+    "é",
+    ": ",
+    "- ",
+    "&a ",
+    "*a",
+    "<<: ",
+    "\"",
+    "/",
+    "@",
+    ":",
+    "../",
+    "!!binary ",
+];
 
 /// Calls `read` on `count` mutants of `seed`. It says whether it accepted one, and some must be accepted and some not.
 pub fn survives(seed: &str, count: u64, mut read: impl FnMut(&str) -> bool) {
@@ -104,7 +145,8 @@ environments:
 fn a_mutated_config_gives_a_plan_or_a_problem_in_its_file() {
     survives(CONFIG, 1500, |text| {
         let plan = Source::parse(text, Path::new("f.yaml")).and_then(|source| source.plan(&Choice::default()));
-        plan.inspect_err(|error| assert!(error.exit_code() == 2 && error.to_string().starts_with("f.yaml"), "{error}")).is_ok()
+        plan.inspect_err(|error| assert!(error.exit_code() == 2 && error.to_string().starts_with("f.yaml"), "{error}"))
+            .is_ok()
     });
 }
 

@@ -12,6 +12,9 @@ mod model;
 mod report;
 mod yaml;
 
+#[cfg(test)]
+mod fuzz;
+
 // Plumbing.
 mod deadline;
 mod error;

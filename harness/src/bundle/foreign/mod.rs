@@ -105,7 +105,8 @@ impl Reading<'_> {
         }
         // The second reading is as strict as for any bundle, so nothing that the rewrite missed gets through.
         let rewritten = Reading { tree: &self.tree.reopened(), may_retarget: false, ..self }.read(deployer).await?;
-        rewritten.ok_or_else(|| Error::input("the bundle cannot be pointed at the registry; make it with `bundle.command`"))
+        rewritten
+            .ok_or_else(|| Error::input("the bundle cannot be pointed at the registry; make it with `bundle.command`"))
     }
 
     /// The bundle, or none if it was rewritten.

@@ -18,13 +18,22 @@ fn read(deployer: Deployer, files: &str, may_retarget: bool) -> Result<Bundle> {
             let _ = crate::files::write(&dir.path().join(path), text);
         }
     }
-    let (tree, address) = (Tree::new(dir.path(), Path::new("")), Address::parse("oci://registry/team/stack:run-1").unwrap());
+    let (tree, address) =
+        (Tree::new(dir.path(), Path::new("")), Address::parse("oci://registry/team/stack:run-1").unwrap());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         // No program can be fetched or run in no time.
         let (log, deadline) = (Log::silent(), Deadline::after(Duration::ZERO));
         let work = dir.path();
-        let reading = Reading { tree: &tree, address: &address, name: "stack", may_retarget, work, log: &log, deadline: &deadline };
+        let reading = Reading {
+            tree: &tree,
+            address: &address,
+            name: "stack",
+            may_retarget,
+            work,
+            log: &log,
+            deadline: &deadline,
+        };
         reading.read_and_retarget(deployer).await
     })
 }
@@ -91,7 +100,10 @@ fn applications_with_waves_and_no_root_get_one() {
 fn retargeting_does_not_hide_a_source_that_disagrees_with_the_rest() {
     let files = app_of_apps().replacen("run-1", "run-0", 2);
     let error = read(Deployer::Argocd, &files, true).unwrap_err().to_string();
-    assert!(error.contains("apps/middle.yaml:10: targetRevision `run-1` is not the bundle's tag; expected `run-0`"), "{error}");
+    assert!(
+        error.contains("apps/middle.yaml:10: targetRevision `run-1` is not the bundle's tag; expected `run-0`"),
+        "{error}"
+    );
 }
 
 const HELMFILE: &str = "#> helmfile.yaml
@@ -229,7 +241,10 @@ fn a_flux_folder_from_git_is_served_under_its_sources_name() {
 #[test]
 fn a_flux_source_that_names_git_is_refused_in_the_users_registry() {
     let error = read(Deployer::Flux, FLUX, false).unwrap_err().to_string();
-    assert!(error.starts_with("cluster.yaml:7: url `https://git.invalid/platform` is not where the bundle is pushed"), "{error}");
+    assert!(
+        error.starts_with("cluster.yaml:7: url `https://git.invalid/platform` is not where the bundle is pushed"),
+        "{error}"
+    );
 }
 
 #[rstest]
