@@ -1,1 +1,79 @@
-//! Runs.
+//! Each shape, installed on `local` by its real deployer (Flux's controllers are emulated there).
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use rstest::rstest;
+use serde_json::{Value, json};
+use shakedown::testing::{LocalCluster, program_blocking};
+use shakedown_suites::{Outcome, Sandbox};
+
+use crate::shapes::{self, edit, project};
+
+fn files(sandbox: &Sandbox, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
+    let top = sandbox.path(folder);
+    let entries = walkdir::WalkDir::new(&top).into_iter().flatten();
+    entries.filter_map(|file| Some((file.path().strip_prefix(&top).ok()?.into(), std::fs::read(file.path()).ok()?))).collect()
+}
+
+/// Each release of the run in `out`, with its needs.
+fn planned(sandbox: &Sandbox) -> Value {
+    let log = sandbox.read("out/events.jsonl");
+    let events = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let planned = events.filter(|event| event["event"] == "componentPlanned");
+    planned.map(|event| (event["component"].as_str().unwrap().to_owned(), event["needs"].clone())).collect()
+}
+
+#[test]
+fn a_bundle_made_for_the_users_registry_is_pushed_byte_for_byte_and_passes() {
+    let other = LocalCluster::builder().registry().start_blocking().unwrap();
+    let prefix = format!("{}/team", other.registry().unwrap());
+    let sandbox = project(&format!("registry: {{url: 'oci://{prefix}', plainHttp: true}}"));
+    shapes::argocd(&sandbox, &format!("oci://{prefix}/stack"), "run-7");
+    sandbox.run("run --run-id 7 --out out --until gate").exits(0);
+
+    let pull = ["pull", "artifact", &format!("oci://{prefix}/stack:run-7"), "--insecure-registry", "--output", "pulled"];
+    std::fs::create_dir(sandbox.path("pulled")).unwrap();
+    Outcome::of(sandbox.program(program_blocking("flux").unwrap()).args(pull)).exits(0);
+    assert_eq!(files(&sandbox, "pulled"), files(&sandbox, "bundle"));
+
+    sandbox.run("resume out").exits(0);
+    assert_eq!(planned(&sandbox), json!({"base": [], "app": ["base"]}));
+}
+
+#[rstest]
+#[case::argocd_from_git(shapes::argocd_from_git, "https://git.invalid/team/platform.git")]
+#[case::argocd_helm(|sandbox: &Sandbox| shapes::argocd_helm(sandbox, "aicr-bundle"), "`aicr-bundle` was pushed as `stack`")]
+#[case::flux_from_git(shapes::flux_from_git, "GitRepository/flux-system")]
+fn a_bundle_made_for_another_place_passes_on_the_clusters_own_registry(#[case] write: fn(&Sandbox), #[case] change: &str) {
+    let sandbox = project("");
+    write(&sandbox);
+    let before = files(&sandbox, "bundle");
+    sandbox.run("run --out out").exits(0);
+    assert_eq!(files(&sandbox, "bundle"), before);
+    assert!(planned(&sandbox)["app"].is_array() && planned(&sandbox)["base"] == json!([]), "{}", planned(&sandbox));
+    assert!(sandbox.read("out/report.json").contains(change));
+}
+
+#[test]
+fn one_command_serves_two_lanes_through_one_folder() {
+    let sandbox = Sandbox::default();
+    for (deployer, write) in [("helmfile", shapes::templated_helmfile as fn(&Sandbox)), ("flux", shapes::flux)] {
+        write(&sandbox);
+        std::fs::rename(sandbox.path("bundle"), sandbox.path(deployer)).unwrap();
+    }
+    sandbox.write_script("make.sh", "#!/bin/sh\nrm -rf bundle && sleep 0.1 && cp -r \"$1\" bundle\n");
+    let bundle = "{path: bundle, command: [./make.sh, '${SHAKEDOWN_DEPLOYER}']}";
+    sandbox.write("shakedown.yaml", format!("name: stack\ndeployers: [helmfile, flux]\nbundle: {bundle}\ngate: {{hold: 1s}}\n"));
+    sandbox.run("run --out out").exits(0);
+    assert_eq!(planned(&sandbox), json!({"base": [], "app": ["base"]}));
+}
+
+#[test]
+fn waves_that_do_not_wait_are_caught_by_the_order_check() {
+    let sandbox = project("cluster: {simulate: {}}");
+    shapes::argocd(&sandbox, "oci://registry.invalid/stack", "v1");
+    // The root no longer asks whether this child is healthy, as on an Argo CD with its default settings.
+    edit(&sandbox, "bundle/001-base/application.yaml", "annotations: {", "annotations: {argocd.argoproj.io/ignore-healthcheck: 'true', ");
+    sandbox.run("run --out out").exits(1).says("before");
+}
