@@ -7,8 +7,8 @@ use std::path::Path;
 use fastrand::Rng;
 
 use crate::config::{Choice, Source, Span};
-use crate::judge::{self, Rules, Scope, Selector};
-use crate::model::{Snapshot, Verdict};
+use crate::judge::{Rules, Saved, Scope, Selector};
+use crate::model::Verdict;
 use crate::oci::Address;
 
 const ODD_VALUES: [&str; 28] = [
@@ -227,9 +227,10 @@ fn a_mutated_snapshot_is_judged_or_refused_and_never_passes() {
     // No mutation can make a second node.
     rules.gate.gpus = Some(crate::config::gate::Gpus::new(2, 8));
     survives(SNAPSHOT, 1500, |text| {
-        let Ok(objects) = judge::saved_objects(text, Path::new("f.yaml")) else { return false };
-        assert_ne!(rules.judge(&Snapshot::from_iter(objects), Vec::new()).verdict, Verdict::Pass);
-        true
+        let mut saved = Saved::default();
+        let read = saved.add(text, Path::new("f.yaml"));
+        assert_ne!(saved.judge(&rules).verdict, Verdict::Pass);
+        read.is_ok()
     });
 }
 

@@ -83,7 +83,11 @@ fn each_input_keeps_its_values(#[case] save: fn(&str) -> Vec<u8>) {
 
     sandbox.write("foreign.yaml", save("name: stack\nbundle: {path: my bundle}\n"));
     sandbox.write("my bundle/helmfile.yaml", save("releases:\n  - name: app\n    chart: ./größe\n"));
-    sandbox.run("check foreign.yaml").exits(2).says("my bundle/helmfile.yaml:").says("the path `./größe` does not exist");
+    sandbox
+        .run("check foreign.yaml")
+        .exits(2)
+        .says("my bundle/helmfile.yaml:")
+        .says("the path `./größe` does not exist");
 }
 
 #[rstest]

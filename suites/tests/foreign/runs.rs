@@ -13,7 +13,9 @@ use crate::shapes::{self, edit, project};
 fn files(sandbox: &Sandbox, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
     let top = sandbox.path(folder);
     let entries = walkdir::WalkDir::new(&top).into_iter().flatten();
-    entries.filter_map(|file| Some((file.path().strip_prefix(&top).ok()?.into(), std::fs::read(file.path()).ok()?))).collect()
+    entries
+        .filter_map(|file| Some((file.path().strip_prefix(&top).ok()?.into(), std::fs::read(file.path()).ok()?)))
+        .collect()
 }
 
 /// Each release of the run in `out`, with its needs.
@@ -32,7 +34,8 @@ fn a_bundle_made_for_the_users_registry_is_pushed_byte_for_byte_and_passes() {
     shapes::argocd(&sandbox, &format!("oci://{prefix}/stack"), "run-7");
     sandbox.run("run --run-id 7 --out out --until gate").exits(0);
 
-    let pull = ["pull", "artifact", &format!("oci://{prefix}/stack:run-7"), "--insecure-registry", "--output", "pulled"];
+    let pull =
+        ["pull", "artifact", &format!("oci://{prefix}/stack:run-7"), "--insecure-registry", "--output", "pulled"];
     std::fs::create_dir(sandbox.path("pulled")).unwrap();
     Outcome::of(sandbox.program(program_blocking("flux").unwrap()).args(pull)).exits(0);
     assert_eq!(files(&sandbox, "pulled"), files(&sandbox, "bundle"));
@@ -45,7 +48,10 @@ fn a_bundle_made_for_the_users_registry_is_pushed_byte_for_byte_and_passes() {
 #[case::argocd_from_git(shapes::argocd_from_git, "https://git.invalid/team/platform.git")]
 #[case::argocd_helm(|sandbox: &Sandbox| shapes::argocd_helm(sandbox, "aicr-bundle"), "`aicr-bundle` was pushed as `stack`")]
 #[case::flux_from_git(shapes::flux_from_git, "GitRepository/flux-system")]
-fn a_bundle_made_for_another_place_passes_on_the_clusters_own_registry(#[case] write: fn(&Sandbox), #[case] change: &str) {
+fn a_bundle_made_for_another_place_passes_on_the_clusters_own_registry(
+    #[case] write: fn(&Sandbox),
+    #[case] change: &str,
+) {
     let sandbox = project("");
     write(&sandbox);
     let before = files(&sandbox, "bundle");
@@ -64,16 +70,24 @@ fn one_command_serves_two_lanes_through_one_folder() {
     }
     sandbox.write_script("make.sh", "#!/bin/sh\nrm -rf bundle && sleep 0.1 && cp -r \"$1\" bundle\n");
     let bundle = "{path: bundle, command: [./make.sh, '${SHAKEDOWN_DEPLOYER}']}";
-    sandbox.write("shakedown.yaml", format!("name: stack\ndeployers: [helmfile, flux]\nbundle: {bundle}\ngate: {{hold: 1s}}\n"));
+    sandbox.write(
+        "shakedown.yaml",
+        format!("name: stack\ndeployers: [helmfile, flux]\nbundle: {bundle}\ngate: {{hold: 1s}}\n"),
+    );
     sandbox.run("run --out out").exits(0);
     assert_eq!(planned(&sandbox), json!({"base": [], "app": ["base"]}));
 }
 
 #[test]
 fn waves_that_do_not_wait_are_caught_by_the_order_check() {
-    let sandbox = project("cluster: {simulate: {}}");
+    let sandbox = project("cluster: {simulate: {imagePull: [{image: sample/base, for: 6s}]}}");
     shapes::argocd(&sandbox, "oci://registry.invalid/stack", "v1");
     // The root no longer asks whether this child is healthy, as on an Argo CD with its default settings.
-    edit(&sandbox, "bundle/001-base/application.yaml", "annotations: {", "annotations: {argocd.argoproj.io/ignore-healthcheck: 'true', ");
+    edit(
+        &sandbox,
+        "bundle/001-base/application.yaml",
+        "annotations: {",
+        "annotations: {argocd.argoproj.io/ignore-healthcheck: 'true', ",
+    );
     sandbox.run("run --out out").exits(1).says("before");
 }

@@ -67,9 +67,10 @@ fn moved(tree: &Tree, document: &Document, from: &Location, to: &Location, inlin
                 .as_object()
                 .into_iter()
                 .flatten()
-                .filter(|(key, _)| !["valueFiles", "values"].contains(&key.as_str()))
+                .filter(|(key, _)| !["valueFiles", "valuesObject"].contains(&key.as_str()))
                 .map(|(key, value)| (key.clone(), value.clone()))
-                .chain([("valuesObject".into(), values.0)])
+                // As text, since the API server would drop an object's nulls.
+                .chain([("values".into(), yaml::to_string(&values.0).into())])
                 .collect();
         }
         if is_own(&source) {
@@ -100,6 +101,8 @@ fn inline_values(tree: &Tree, source: &Node, is_own: impl Fn(&Node) -> bool) -> 
         let path = match referenced(file) {
             Some((from, path)) => from.filter(&is_own).and_then(|_| within("".as_ref(), path)),
             None if is_own(source) => within(&within("".as_ref(), source.key("path").text())?, file.text()),
+            // The chart's own defaults.
+            None if file.text() == "values.yaml" => continue,
             None => None,
         };
         values.merge_file(tree, &path?);

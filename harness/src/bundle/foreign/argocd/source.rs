@@ -63,7 +63,12 @@ impl<'a> Own<'a> {
             .any(|(from, path)| from.is_some_and(|from| from.path == source.path) && tree.holds(path));
         let is_known = self.urls.iter().any(|own| *own == normal(url) || is_under(own, url));
         let lists_the_top = within(Path::new(""), path) == Some(PathBuf::new()) && source.key("directory").exists();
-        is_known || is_near(url, address) || is_named(url, name) || tree.holds(path) || serves_values || lists_the_top
+        is_known
+            || is_near(url, address)
+            || is_named(url, name) && !source.key("helm").exists()
+            || tree.holds(path)
+            || serves_values
+            || lists_the_top
     }
 }
 

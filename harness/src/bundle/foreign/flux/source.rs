@@ -69,6 +69,8 @@ pub struct Own<'a> {
     defined: HashMap<(GroupKind, &'a str), &'a Document>,
     /// The defined sources in which something looks for a path that the bundle has.
     used: BTreeSet<(GroupKind, String)>,
+    /// A `chartRef` takes a whole artifact as the chart, so the sources that one names are never the bundle.
+    charts: BTreeSet<(GroupKind, String)>,
     reading: &'a Reading<'a>,
 }
 
@@ -76,8 +78,11 @@ impl<'a> Own<'a> {
     pub fn learn(reading: &'a Reading<'a>) -> Self {
         let objects = reading.tree.plain_objects();
         let defined = objects.iter().map(|object| ((object.kind(), object.name()), object)).collect();
-        let used = objects.iter().flat_map(references).filter(|reference| reading.tree.holds(reference.path));
-        Self { defined, used: used.map(|reference| (reference.kind(), reference.name().into())).collect(), reading }
+        let named = |keep: &dyn Fn(&Reference) -> bool| {
+            objects.iter().flat_map(references).filter(keep).map(|it| (it.kind(), it.name().into())).collect()
+        };
+        let (used, charts) = (named(&|it| reading.tree.holds(it.path)), named(&|it| it.node.path == "spec.chartRef"));
+        Self { defined, used, charts, reading }
     }
 
     /// A repository that the bundle uses and does not define is the one that it expects to be served from.
@@ -90,11 +95,11 @@ impl<'a> Own<'a> {
                 || self.used.contains(&(kind.clone(), name.into()))
         };
         [kinds::OCI_REPOSITORY, kinds::GIT_REPOSITORY].contains(kind)
+            && !self.charts.contains(&(kind.clone(), name.into()))
             && self.defined.get(&(kind.clone(), name)).is_none_or(is_ours)
     }
 
-    /// A `chartRef` takes a whole artifact as the chart, so it never means the bundle.
     pub fn serves(&self, reference: &Reference) -> bool {
-        reference.node.path != "spec.chartRef" && self.has(&reference.kind(), reference.name())
+        self.has(&reference.kind(), reference.name())
     }
 }
