@@ -123,9 +123,14 @@ impl Tree {
         self.documents(file).into_iter().filter(Document::is_object).collect()
     }
 
-    /// The YAML files that belong to no chart.
+    /// Whether Helm reads this folder. A chart's own top is not one: generators put the deployer's objects there.
+    pub fn is_helms(&self, folder: &Path) -> bool {
+        ["templates", "charts", "crds"].iter().any(|name| folder.ends_with(name)) && self.is_chart(folder_of(folder))
+    }
+
+    /// The YAML files that Helm does not render.
     pub fn plain_files(&self) -> Vec<PathBuf> {
-        let files = self.files(Path::new(""), |folder| !self.is_chart(folder));
+        let files = self.files(Path::new(""), |folder| !self.is_helms(folder));
         files.into_iter().filter(|file| is_yaml(file)).collect()
     }
 

@@ -36,12 +36,14 @@ pub async fn read_files(reading: &Reading<'_>) -> Result<Outcome> {
     let entry = records::entrypoint(tree).or_else(|| tree.has(USUAL_ENTRY).then(|| USUAL_ENTRY.into()));
     let own = Own::learn(reading, entry.as_deref());
     let (written, ours) = roots(reading, &own, entry.as_deref());
-    let apps = walk(reading, &own, ours.clone().map_or_else(|| written.clone(), |root| vec![root])).await?;
+    let is_ours = ours.is_some();
+    let roots = without_rendered_descendants(reading, &own, ours.map_or(written, |root| vec![root])).await?;
+    let apps = walk(reading, &own, roots.clone()).await?;
     if apps.is_empty() {
         tree.fault_in(entry.unwrap_or_default(), None, "there is no Argo CD Application here");
         return Ok(Outcome::Unreadable);
     }
-    let users = apps.iter().skip(usize::from(ours.is_some())).map(|app| &app.document).collect_vec();
+    let users = apps.iter().skip(usize::from(is_ours)).map(|app| &app.document).collect_vec();
     let own_sources = users.iter().flat_map(|app| sources(app)).filter(|source| own.has(source));
     let named = own_sources.map(|source| Location {
         url: source.key("repoURL").text().into(),
@@ -57,7 +59,11 @@ pub async fn read_files(reading: &Reading<'_>) -> Result<Outcome> {
         reading.log_retargeted(&expected.location.url);
         return Ok(Outcome::Rewritten);
     }
-    let roots = ours.map_or(written, |root| vec![root]);
+    let taken: HashSet<_> = apps.iter().map(|app| &app.document.file).collect();
+    let written = tree.plain_objects().iter().filter(|object| object.kind() == kinds::APPLICATION);
+    for file in written.map(|app| &app.file).unique().filter(|file| !taken.contains(file)) {
+        reading.log.note(format!("no root Application takes {}, so it is not installed", file.display()));
+    }
     let entry = Entry::Applications(entry_objects(reading, &roots, &apps));
     Ok(Outcome::Read(bundle(reading, Deployer::Argocd, entry, &apps, roots.len())))
 }
@@ -101,7 +107,7 @@ pub async fn read_chart(reading: &Reading<'_>) -> Result<Outcome> {
     let rendered =
         reading.template(&chart.root(), Path::new(""), name, NAMESPACE, std::slice::from_ref(&values)).await?;
     let roots = rendered.into_iter().filter(|object| is_application(reading, object)).collect_vec();
-    if roots.iter().filter(|root| root.at("metadata.annotations").key(WAVE).exists()).map(wave).unique().count() > 1 {
+    if !roots.iter().map(wave).all_equal() {
         reading
             .log
             .note("Helm creates this chart's Applications all at once, so their sync waves give no order to check");
@@ -141,14 +147,9 @@ fn roots(reading: &Reading, own: &Own, entry: Option<&Path>) -> (Vec<Document>, 
     let parents_of = |index: usize| readers.get(&all[index].file).into_iter().flatten().filter(move |&&it| it != index);
     let parents: HashSet<_> = (0..all.len()).flat_map(parents_of).collect();
     let top = (0..all.len()).filter(|&index| parents_of(index).next().is_none());
-    let (parents, leaves): (Vec<_>, Vec<_>) = top.partition(|index| parents.contains(index) || reaches[*index].1);
+    let parents = top.filter(|index| parents.contains(index) || reaches[*index].1).collect_vec();
     if !parents.is_empty() {
         // Beside a root, an Application that it leaves out is meant to be left out.
-        for index in leaves {
-            reading
-                .log
-                .note(format!("no root Application takes {}, so it is not installed", all[index].file.display()));
-        }
         return (parents.into_iter().map(|index| all[index].clone()).collect(), None);
     }
     let settings = match kustomization::file_in(tree, Path::new("")) {
@@ -163,6 +164,21 @@ fn roots(reading: &Reading, own: &Own, entry: Option<&Path>) -> (Vec<Document>, 
     all.iter().for_each(|app| drop(unique.take(app.name(), "x")));
     let root = our_root(reading, &unique.take(reading.name, "root"), settings);
     (all, Some(root))
+}
+
+/// Which files a chart's Applications lead to shows only once it is rendered, so some of the roots may be none.
+async fn without_rendered_descendants(
+    reading: &Reading<'_>,
+    own: &Own<'_>,
+    mut roots: Vec<Document>,
+) -> Result<Vec<Document>> {
+    let quiet = Reading { tree: &reading.tree.quiet(), ..*reading };
+    let charts = roots.iter().filter(|root| roots.len() > 1 && source::reach(quiet.tree, own, root).1).cloned();
+    for chart in charts.collect_vec() {
+        let below = walk(&quiet, own, vec![chart]).await?;
+        roots.retain(|root| !below[1..].iter().any(|app| names::is_same_document(&app.document, root)));
+    }
+    Ok(roots)
 }
 
 fn our_root(reading: &Reading, name: &str, mut source: Value) -> Document {

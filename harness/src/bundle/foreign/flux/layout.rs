@@ -55,7 +55,7 @@ pub fn prepare_top(tree: &Tree, own: &Own) -> Result<bool> {
     let is_wanted = |resource: &&PathBuf| {
         let file = kustomization::file_in(tree, resource).unwrap_or_else(|| resource.to_path_buf());
         let is_a_base = inputs.iter().any(|(folder, files)| folder != resource && files.contains(&file));
-        if is_a_base || resource.ancestors().any(|folder| tree.is_chart(folder)) {
+        if is_a_base || resource.ancestors().any(|folder| tree.is_helms(folder)) {
             return false;
         }
         match inputs.iter().find(|(folder, _)| folder == resource) {

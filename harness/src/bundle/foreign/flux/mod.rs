@@ -102,6 +102,9 @@ pub async fn read(reading: &Reading<'_>) -> Result<Outcome> {
         reading.log_retargeted(&from);
         return Ok(Outcome::Rewritten);
     }
+    for (object, _) in served().filter(|(it, source)| it.id.kind == kinds::KUSTOMIZATION && !own.serves(source)) {
+        reading.log.note(format!("{} applies files from outside the bundle, which are known only to Flux", object.id));
+    }
     let wanted =
         served().filter(|(_, source)| own.serves(source)).map(|(object, source)| source.id(&object.id.namespace));
     let sources: BTreeSet<_> = wanted.filter(|id| objects.get(id).is_none()).collect();
@@ -233,9 +236,6 @@ async fn build(reading: &Reading<'_>, own: &Own<'_>, objects: &Objects, index: u
     let (tree, Applied { document, id, .. }) = (reading.tree, &objects.list[index]);
     let path = document.at("spec.path");
     if !references(document).iter().any(|source| own.serves(source)) {
-        reading.log.note(format!(
-            "{id} takes its objects from outside the bundle, so only Flux can tell whether they are ready"
-        ));
         return Ok(Vec::new());
     }
     let Some(folder) = tree.follow(&path, Path::new(""), path.text().trim_start_matches('/')) else {
