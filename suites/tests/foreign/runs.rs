@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use rstest::rstest;
 use serde_json::{Value, json};
-use shakedown::testing::{LocalCluster, program_blocking};
-use shakedown_suites::{Outcome, Sandbox};
+use shakedown::testing::LocalCluster;
+use shakedown_suites::{Outcome, Sandbox, program};
 
 use crate::shapes::{self, edit, project};
 
@@ -37,7 +37,7 @@ fn a_bundle_made_for_the_users_registry_is_pushed_byte_for_byte_and_passes() {
     let pull =
         ["pull", "artifact", &format!("oci://{prefix}/stack:run-7"), "--insecure-registry", "--output", "pulled"];
     std::fs::create_dir(sandbox.path("pulled")).unwrap();
-    Outcome::of(sandbox.program(program_blocking("flux").unwrap()).args(pull)).exits(0);
+    Outcome::of(sandbox.program(program("flux")).args(pull)).exits(0);
     assert_eq!(files(&sandbox, "pulled"), files(&sandbox, "bundle"));
 
     sandbox.run("resume out").exits(0);
@@ -72,7 +72,7 @@ fn one_command_serves_two_lanes_through_one_folder() {
     let bundle = "{path: bundle, command: [./make.sh, '${SHAKEDOWN_DEPLOYER}']}";
     sandbox.write(
         "shakedown.yaml",
-        format!("name: stack\ndeployers: [helmfile, flux]\nbundle: {bundle}\ngate: {{hold: 1s}}\n"),
+        format!("name: stack\ndeployers: [helmfile, flux]\nbundle: {bundle}\ngate: {{hold: 1s}}\nbudget: {{install: 2m, gate: 1m}}\n"),
     );
     sandbox.run("run --out out").exits(0);
     assert_eq!(planned(&sandbox), json!({"base": [], "app": ["base"]}));

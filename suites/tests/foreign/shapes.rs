@@ -25,7 +25,12 @@ metadata: {name: '{{ .Chart.Name }}-{{ required \"flavour is required\" .Values.
 /// A sandbox with a config for the folder `bundle`, and these further lines.
 pub fn project(settings: &str) -> Sandbox {
     let sandbox = Sandbox::default();
-    sandbox.write("shakedown.yaml", format!("name: stack\nbundle: {{path: bundle}}\ngate: {{hold: 1s}}\n{settings}\n"));
+    sandbox.write(
+        "shakedown.yaml",
+        format!(
+            "name: stack\nbundle: {{path: bundle}}\ngate: {{hold: 1s}}\nbudget: {{install: 2m, gate: 1m}}\n{settings}\n"
+        ),
+    );
     sandbox
 }
 
