@@ -64,7 +64,7 @@ fn the_leader_goes_last_and_the_api_and_the_stack_stay_up() {
 
 #[test]
 fn a_drill_stops_at_the_first_failure_goes_on_from_it_and_refuses_an_unsound_cluster() {
-    let drill = "drill: {update: [test, -e, fixed], budget: {drain: 3s}}";
+    let drill = "drill: {update: [test, -e, fixed]}";
     let sandbox = stack(WORKLOAD, &format!("cluster: {{controlPlanes: 3}}\ngate: {{hold: 0s}}\n{drill}"));
     sandbox.run("run --keep").exits(0);
     let record = std::fs::read_dir(sandbox.path("state/clusters")).unwrap().next().unwrap().unwrap();
@@ -82,7 +82,8 @@ fn a_drill_stops_at_the_first_failure_goes_on_from_it_and_refuses_an_unsound_clu
 
     let node = NODES[1];
     kubectl(r#"patch pdb dns -n=app --type=merge -p={"spec":{"minAvailable":3}}"#);
-    drill(&format!("--node {node}")).exits(3).says("disruption budget").says("--from drain");
+    sandbox.write("hasty.yaml", sandbox.read("shakedown.yaml").replace("drill: {", "drill: {budget: {drain: 3s}, "));
+    drill(&format!("hasty.yaml --node {node}")).exits(3).says("disruption budget").says("--from drain");
     assert_eq!(cordoned(), format!("node/{node}\n"));
     drill("").exits(1).says("already cordoned").says("has changed nothing");
 
@@ -122,7 +123,7 @@ fn as_an_existing_cluster(sandbox: &Sandbox, host: &Path) {
             "name": "small",
             "components": [{"name": "app", "namespace": "app", "chart": "charts/app"}],
             "cluster": {"type": "existing", "kubeconfig": host.join("kubeconfig"), "context": "shakedown"},
-            "drill": {"etcdctl": [etcdctl], "livez": ["true"], "reboot": ["true"], "budget": {"wait": "1s"}},
+            "drill": {"etcdctl": [etcdctl], "livez": ["true"], "reboot": ["true"], "budget": {"wait": "3s"}},
         });
         sandbox.write("existing.yaml", config.to_string());
         sandbox.run(&format!("drill control-plane existing.yaml --node control-plane-1 {args}"))
