@@ -79,6 +79,7 @@ async fn a_sync_wave_waits_for_a_child_that_is_really_done() {
             "status": {
                 "sync": {"status": "Synced", "comparedTo": {"source": {"path": "a", "helm": {"valueFiles": ["v.yaml"]}}}},
                 "health": {"status": "Healthy"}, "operationState": {"phase": "Succeeded"}, "conditions": [],
+                "resources": [{"kind": "Application", "name": "grandchild"}],
             },
         });
         changes.iter().for_each(|(pointer, value)| *child.pointer_mut(pointer).unwrap() = value.clone());
@@ -96,6 +97,7 @@ async fn a_sync_wave_waits_for_a_child_that_is_really_done() {
         ("Healthy", vec![("/status/conditions", json!([{"type": "SharedResourceWarning"}]))]),
         ("Healthy", vec![tolerant.clone(), drifted.clone()]),
         ("Healthy", vec![tolerant.clone(), degraded.clone()]),
+        ("Healthy", vec![running.clone(), ("/status/resources/0/name", json!("child"))]),
         ("Progressing", vec![("/status", Value::Null)]),
         ("Progressing", vec![("/spec/source/helm/valueFiles/0", json!("newer.yaml"))]),
         ("Progressing", vec![("/status/conditions", json!([{"type": "ComparisonError", "message": "no"}]))]),

@@ -29,6 +29,13 @@ local sync = status.sync or {}
 local health = (status.health or {}).status
 local compared = sync.comparedTo or {}
 
+-- A root that applies itself would wait for its own sync for ever.
+for _, resource in ipairs(status.resources or {}) do
+  if resource.kind == "Application" and resource.name == obj.metadata.name and resource.namespace == obj.metadata.namespace then
+    return {status = "Healthy"}
+  end
+end
+
 local field = obj.spec.sources and obj.spec.sources[1] and "sources" or "source"
 if not same(obj.spec[field], compared[field]) then
   return waiting("not yet compared with its current spec")
