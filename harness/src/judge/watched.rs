@@ -64,6 +64,9 @@ pub fn explaining(rules: &Rules, snapshot: &Snapshot) -> BTreeSet<GroupKind> {
     let mut kinds = BTreeSet::new();
     if troubled.next().is_some() {
         kinds.extend(WORKLOADS.iter().cloned());
+        // Whatever else is watched may be taken for a cause, and must not be judged on half its evidence.
+        let watched = PLATFORM.iter().filter(|kind| snapshot.of_kind(kind).next().is_some());
+        kinds.extend(watched.flat_map(involved).cloned());
     }
     if snapshot
         .of_kind(&POD)

@@ -116,6 +116,14 @@ fn an_outside_finding_that_repeats_one_is_given_once() {
 }
 
 #[test]
+fn a_webhook_that_may_be_a_cause_brings_its_endpoints() {
+    let app = object("app", json!({"status": {"health": {"status": "Progressing"}}}));
+    let rules = Rules::new(Scope::Argocd { namespace: None, root: None });
+    let snapshot = [app, object("webhook", json!({}))].into_iter().collect();
+    assert!(rules.explaining_kinds(&snapshot).contains(&kinds::ENDPOINT_SLICE));
+}
+
+#[test]
 fn nodes_are_watched_once_a_device_plugin_shows() {
     let plugin = object("plugin", json!({}));
     let rules = Rules::new(Scope::Expected(vec![Expected { id: plugin.id().clone(), component: None, policy: None }]));
