@@ -9,7 +9,7 @@ use super::argocd::{Lag, Lagging};
 use super::timeline::Timeline;
 use crate::bundle::Bundle;
 use crate::bundle::render::Declared;
-use crate::judge::{Expected, Reason, Rules, Scope};
+use crate::judge::{Expected, Reason, Rules, Scope, is_remains};
 use crate::log::Log;
 use crate::model::{Finding, GroupKind, Happened, Judgement, Object, ObjectId, Snapshot, kinds};
 use crate::wait::Onlooker;
@@ -37,7 +37,9 @@ impl<'a> Follower<'a> {
     /// What is wrong with the objects that have been applied so far. A deployer would wait for them until its timeout.
     pub(super) fn workload_findings(&self, snapshot: &Snapshot) -> Vec<Finding> {
         let applied = self.declared.iter().flat_map(|declared| {
-            let live = declared.objects.iter().chain(&declared.hooks).filter_map(|object| snapshot.get(object.id()));
+            // The deployer has the last word on a hook that it has removed.
+            let hooks = declared.hooks.iter().filter_map(|hook| snapshot.get(hook.id())).filter(|hook| !is_remains(hook));
+            let live = declared.objects.iter().filter_map(|object| snapshot.get(object.id())).chain(hooks);
             let expect = |object: &Object| Expected {
                 id: object.id().clone(),
                 component: Some(declared.component.clone()),
