@@ -38,7 +38,8 @@ impl<'a> Follower<'a> {
     pub(super) fn workload_findings(&self, snapshot: &Snapshot) -> Vec<Finding> {
         let applied = self.declared.iter().flat_map(|declared| {
             // The deployer has the last word on a hook that it has removed.
-            let hooks = declared.hooks.iter().filter_map(|hook| snapshot.get(hook.id())).filter(|hook| !is_remains(hook));
+            let hooks =
+                declared.hooks.iter().filter_map(|hook| snapshot.get(hook.id())).filter(|hook| !is_remains(hook));
             let live = declared.objects.iter().filter_map(|object| snapshot.get(object.id())).chain(hooks);
             let expect = |object: &Object| Expected {
                 id: object.id().clone(),

@@ -62,9 +62,13 @@ impl Timeline {
         let mut events = Vec::new();
         for index in 0..self.components.len() {
             let progress = &self.components[index];
-            let mut present = progress.own.iter().filter_map(|id| snapshot.get(id)).peekable();
-            let has_arrived = present.peek().is_some() || progress.own.is_empty();
-            let is_applied = !progress.is_applied && present.any(|object| self.is_touched(object));
+            let is_touched = |id| snapshot.get(id).is_some_and(|object| self.is_touched(object));
+            let is_applied = !progress.is_applied && progress.own.iter().any(is_touched);
+            // The watch on a custom kind starts only after its CRD, and so may show an object late.
+            let mut built_in =
+                progress.own.iter().filter(|id| !id.kind.group.contains('.') || id.kind.group.ends_with(".k8s.io"));
+            let has_arrived = built_in.all(|id| snapshot.get(id).is_some())
+                && (progress.own.is_empty() || progress.own.iter().any(|id| snapshot.get(id).is_some()));
             let is_ready = !progress.is_ready && has_arrived && all_ready(&progress.workloads, snapshot);
             let progress = &mut self.components[index];
             progress.is_applied |= is_applied;

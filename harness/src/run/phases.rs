@@ -77,7 +77,18 @@ impl Phases<'_> {
         self.log.record(Happened::PhaseStarted { phase });
         let (budget, since) = self.budget(phase);
         let spent = age(self.log.events().iter().find(|event| event.what == Happened::PhaseStarted { phase: since }));
-        let result = work(&self.work.within(budget.saturating_sub(spent))).await.map_err(|stop| stop.in_phase(phase));
+        let deadline = self.work.within(budget.saturating_sub(spent));
+        let result = if deadline.remaining().is_zero() {
+            let finding = Finding::about(
+                format!("Phase/{phase}"),
+                State::Pending,
+                "TimedOut",
+                "time ran out before it could start",
+            );
+            Err(Stop::Judged(Judgement::of(vec![finding])))
+        } else {
+            work(&deadline).await.map_err(|stop| stop.in_phase(phase))
+        };
         let verdict = if let Err(Stop::Judged(judgement)) = &result { judgement.verdict } else { Verdict::Pass };
         self.log.record(Happened::PhaseFinished { phase, verdict });
         result

@@ -74,7 +74,14 @@ fn problem(error: &serde_saphyr::Error, file: &Path) -> Problem {
         SerdeUnknownVariant { variant, expected, .. } => {
             format!("unknown value `{variant}`; {}", did_you_mean(variant, expected.iter().copied()))
         }
-        other => other.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+        other => {
+            // The problem names the line itself.
+            let text = other.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            text.rsplit_once(" at line ").map_or(text.clone(), |(cause, place)| match place.split_once(", ") {
+                Some((_, column)) => format!("{cause} ({column})"),
+                None => cause.into(),
+            })
+        }
     };
     Problem::new(message).at(file, error.location().and_then(|location| location.line().try_into().ok()))
 }

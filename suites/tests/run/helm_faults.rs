@@ -49,6 +49,9 @@ fn locks_failed_releases_and_dying_namespaces_are_met_as_they_are() {
 
     kubectl(r#"patch deployment web -n web -p {"metadata":{"finalizers":["example.com/hold"]}}"#);
     kubectl("delete namespace web --wait=false");
+    eventually("the namespace to say why it stays", || {
+        kubectl("get namespace web -o yaml").contains("example.com/hold").then_some(())
+    });
     sandbox.run("run").exits(1).says("Namespace/web").says("example.com/hold");
     assert_eq!(kubectl("get deployment web -n web -o jsonpath={.metadata.finalizers[0]}"), "example.com/hold");
 }

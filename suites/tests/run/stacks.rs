@@ -23,7 +23,7 @@ fn the_sample_passes_through_every_deployer_and_leaves_nothing() {
         assert_eq!(path[1..], ["sample-gpu-operator", "sample-trainer", "sample-runtimes"], "{}", lane["deployer"]);
     }
     sandbox.assert_nothing_left();
-    assert_eq!(sandbox.run("cluster list --output json").exits(0).json(), json!([]));
+    assert_eq!(sandbox.run("cluster list --output json").exits(0).json()["clusters"], json!([]));
 }
 
 #[test]
@@ -114,12 +114,12 @@ fn an_unordered_run_tells_which_components_needed_retries() {
 fn reboots_and_a_late_node_give_no_early_pass() {
     let sandbox = Sandbox::default();
     sandbox.run("init").exits(0);
-    let faults = "  simulate:\n    reboot: [{nodes: [gpu-1], after: 2s, down: 1s, times: 2}]\n    lateJoin: [{nodes: [gpu-2], after: 2s}]\n";
+    let faults = "  simulate:\n    reboot: [{nodes: gpu-1, after: 2s, down: 1s, times: 2}]\n    lateJoin: [{nodes: gpu-2, after: 2s}]\n";
     let config = sandbox.read("shakedown.yaml").replace("  type: local\n", faults).replace("hold: 2s", "hold: 6s");
     sandbox.write("shakedown.yaml", config);
     sandbox.run("run --deployer helmfile --out run --keep").exits(0);
     let passed = crate::events(&sandbox, "run").into_iter().rfind(|event| event["event"] == "holdStarted").unwrap();
-    let cluster = sandbox.run("cluster list --output json").exits(0).json()[0].clone();
+    let cluster = sandbox.run("cluster list --output json").exits(0).json()["clusters"][0].clone();
     let nodes = shakedown_suites::kubectl(cluster["kubeconfig"].as_str().unwrap(), "get nodes gpu-1 gpu-2 -o json")
         .exits(0)
         .json();
