@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
-use crate::api::Api;
+use crate::api::{Api, helm};
 use crate::deadline::Deadline;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::model::{Object, kinds};
 
 /// A release's namespace and name.
@@ -78,11 +77,6 @@ pub async fn read(api: &Api, releases: &[ReleaseId], deadline: &Deadline) -> Res
 
 impl Revision {
     pub fn record(&self) -> Result<Record> {
-        let reading = || format!("read Helm's record {}", self.secret.id());
-        // Helm encodes its gzip in base64, and the Secret encodes that again.
-        let stored = BASE64_STANDARD.decode(self.secret.at("data.release").text()).or_cannot(reading())?;
-        let gzip = BASE64_STANDARD.decode(stored).or_cannot(reading())?;
-        let json = std::io::read_to_string(flate2::read::GzDecoder::new(gzip.as_slice())).or_cannot(reading())?;
-        serde_json::from_str(&json).or_cannot(reading())
+        helm::record(&self.secret)
     }
 }

@@ -62,7 +62,6 @@ pub async fn install(
         .args(["--no-color", "sync"])
         .args(context.map(|name| format!("--kube-context={name}")))
         .args(origin.map(|origin| format!("--description={origin}")))
-        .env("HELMFILE_UPGRADE_NOTICE_DISABLED", "true")
         // It copies every values file there, and a killed helmfile would leave them.
         .env("TMPDIR", home.path())
         .envs([("GOGC", "off"), ("GOMEMLIMIT", "1GiB")])
