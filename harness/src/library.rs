@@ -13,11 +13,13 @@ use crate::config::gate::{Check, Gate, Gpus};
 use crate::config::{self, Plan, Span};
 use crate::deadline::Deadline;
 pub use crate::error::{Error, Problem, Result};
+use crate::judge::Reason;
 use crate::judge::{Expected, Rules, Scope};
 use crate::log::Log;
 pub use crate::model::{Blame, Finding, Judgement, Policy, Signal, State, Verdict};
+use crate::model::{Snapshot, kinds};
 use crate::process::Scratch;
-use crate::wait::Waiter;
+use crate::wait::{Onlooker, Waiter};
 use crate::{files, report};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -196,7 +198,7 @@ impl Wait {
         let scratch = has_commands.then(Scratch::new).transpose()?;
         let kubeconfig = scratch.as_ref().map(|scratch| target.for_commands(scratch.path())).transpose()?.flatten();
         let dir = self.plan.as_ref().map_or_else(|| ".".into(), |plan| plan.dir.clone());
-        Waiter::new(api, kubeconfig, dir, log.clone()).until(&rules, &mut (), deadline).await
+        Waiter::new(api, kubeconfig, dir, log.clone()).until(&rules, &mut SomethingRuns(&rules), deadline).await
     }
 
     fn validate(&self) -> Result<()> {
@@ -245,6 +247,20 @@ impl Wait {
             }
         }
         Ok(declared)
+    }
+}
+
+/// Any API server has Namespaces and CRDs that are ready, so a gate on a whole cluster needs more than those.
+struct SomethingRuns<'a>(&'a Rules);
+
+impl Onlooker for SomethingRuns<'_> {
+    fn look(&mut self, snapshot: &Snapshot) -> Vec<Finding> {
+        let Rules { scope, gate, .. } = self.0;
+        let running = [kinds::NODE, kinds::POD, kinds::DEPLOYMENT, kinds::STATEFUL_SET, kinds::DAEMON_SET, kinds::JOB];
+        let is_bare = *scope == Scope::Everything { namespace: None }
+            && gate.checks.is_empty()
+            && running.iter().all(|kind| snapshot.of_kind(kind).next().is_none());
+        is_bare.then(|| Reason::Missing.about("Cluster", "it has no nodes and no workloads")).into_iter().collect()
     }
 }
 

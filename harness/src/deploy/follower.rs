@@ -28,9 +28,14 @@ impl<'a> Follower<'a> {
     /// `from_start` is false when the install began in an earlier process.
     pub fn new(bundle: &'a Bundle, declared: &'a [Declared], from_start: bool, log: &'a Log) -> Self {
         let objects = declared.iter().flat_map(|declared| declared.objects.iter().chain(&declared.hooks));
+        let all = objects.map(|object| Expected { id: object.id().clone(), component: None, policy: None });
+        let judged = Rules::new(Scope::Expected(all.collect())).kinds(&Snapshot::default());
         // Jobs are watched from the start, or one could finish and be removed unseen.
-        let always = [kinds::JOB, kinds::POD, kinds::REPLICA_SET, kinds::DAEMON_SET, kinds::NODE, kinds::SECRET];
-        let kinds = objects.map(|object| object.kind().clone()).chain(always).unique().collect();
+        let kinds = judged
+            .into_iter()
+            .chain([kinds::JOB, kinds::NODE, kinds::RESOURCE_SLICE, kinds::SECRET])
+            .unique()
+            .collect();
         Self { bundle, declared, kinds, timeline: Timeline::new(declared, from_start), retried: HashSet::new(), log }
     }
 

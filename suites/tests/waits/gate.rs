@@ -139,3 +139,12 @@ fn a_command_is_killed_at_the_deadline(cluster: &Cluster, namespace: &str) {
     sandbox.run("gate stack/config.yaml --timeout 8s").exits(3).says("Check/stuck");
     sandbox.assert_nothing_left();
 }
+
+#[test]
+fn a_cluster_on_which_nothing_runs_does_not_pass() {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let cluster = runtime.block_on(shakedown::testing::LocalCluster::builder().start()).unwrap();
+    shakedown_suites::kubectl(cluster.kubeconfig(), "create namespace empty").exits(0);
+    let gate = format!("gate --hold 0s --timeout 4s --kubeconfig {}", cluster.kubeconfig().display());
+    Sandbox::default().run(&gate).exits(3).says("no nodes and no workloads");
+}
