@@ -81,13 +81,6 @@ async fn run(world: &World, machine: &mut Machine, node: Object, now: Timestamp)
     let mut pass = Pass { world, machine, node: &node, now, programs: Programs::new(), is_held: false, wake: None };
     let progress = if pass.machine.is_down() { Vec::new() } else { pass.settle(&staying) };
     let Pass { programs, wake, .. } = pass;
-    let has_gpus = programs.contains(&Program::GpuPlugin) || programs.contains(&Program::GpuDra);
-    if machine.profile.gpus > 0 && has_gpus {
-        machine.enter_service(now);
-        world.start_late_clock(now);
-    } else if machine.profile.gpus == 0 && progress.iter().any(Progress::is_ready) {
-        machine.enter_service(now);
-    }
 
     // The node comes first, so that no pod reads ready before what it brings is there.
     update_node(world, machine, &node, &programs, now).await?;
@@ -111,6 +104,15 @@ async fn run(world: &World, machine: &mut Machine, node: Object, now: Timestamp)
     let mut outcomes: Vec<_> = stream::iter(writes).buffer_unordered(WRITES_AT_ONCE).collect().await;
     outcomes.extend(stream::iter(removals).buffer_unordered(WRITES_AT_ONCE).collect::<Vec<_>>().await);
     outcomes.into_iter().collect::<Outcome>()?;
+
+    // Faults count from what the cluster has been told, so that none can begin before the state that it is to break.
+    if machine.profile.gpus > 0 && [Program::GpuPlugin, Program::GpuDra].iter().any(|plugin| programs.contains(plugin))
+    {
+        machine.enter_service(Timestamp::now());
+        world.start_late_clock(Timestamp::now());
+    } else if machine.profile.gpus == 0 && progress.iter().any(Progress::is_ready) {
+        machine.enter_service(Timestamp::now());
+    }
     Ok(wake.into_iter().chain(machine.next_change()).min())
 }
 

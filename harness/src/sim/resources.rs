@@ -13,6 +13,7 @@ pub const LEASES: Resource = Resource::v1(GroupKind::known("coordination.k8s.io"
 pub const NAMESPACES: Resource = Resource::v1(kinds::NAMESPACE, "namespaces");
 pub const NODES: Resource = Resource::v1(kinds::NODE, "nodes");
 pub const PODS: Resource = Resource::v1(kinds::POD, "pods");
+pub const RUNTIME_CLASSES: Resource = Resource::v1(GroupKind::known("node.k8s.io", "RuntimeClass"), "runtimeclasses");
 pub const SECRETS: Resource = Resource::v1(kinds::SECRET, "secrets");
 pub const SERVICES: Resource = Resource::v1(kinds::SERVICE, "services");
 pub const SLICES: Resource = Resource::v1(kinds::RESOURCE_SLICE, "resourceslices");

@@ -50,7 +50,7 @@ impl Program {
         let image_has = |word: &str| image.split(['/', '-', '_', '.']).any(|part| part == word);
         let name = container.key("name").text();
         let runs = |program: &str| name.contains(program) || command(container).any(|word| word.contains(program));
-        let is_daemon = pod.at("metadata.ownerReferences").items().any(|owner| owner.key("kind").text() == "DaemonSet");
+
         let is_foreign = || OTHER_DEVICES.iter().any(|word| image_has(word));
         // NVIDIA's device plugin image also holds programs that offer no GPU.
         if name.contains("gpu-feature-discovery") || command(container).any(|word| word == "gpu-feature-discovery") {
@@ -58,14 +58,14 @@ impl Program {
         } else if image.contains("device-plugin") {
             let is_helper = runs("mps-control-daemon") || command(container).any(|word| word == "config-manager");
             image_has("efa").then_some(Self::EfaPlugin).or((!is_helper && !is_foreign()).then_some(Self::GpuPlugin))
-        } else if image.contains("dra-driver") && is_daemon && !is_foreign() {
+        } else if image.contains("dra-driver") && is_daemon(pod) && !is_foreign() {
             Some(if runs("compute-domain") { Self::ComputeDomainDra } else { Self::GpuDra })
         } else if name == "nvidia-driver-ctr" || image.ends_with("nvidia/driver") || image.ends_with("nvidia-driver") {
             Some(Self::Driver)
         } else if image.contains("container-toolkit") || name == "nvidia-container-toolkit-ctr" {
             Some(Self::Toolkit)
         } else {
-            (image.contains("node-feature-discovery") && is_daemon).then_some(Self::NodeFeatureDiscovery)
+            (image.contains("node-feature-discovery") && is_daemon(pod)).then_some(Self::NodeFeatureDiscovery)
         }
     }
 
@@ -109,11 +109,15 @@ pub fn is_ready(pod: &Object) -> bool {
 
 /// Whether the pod runs the named operator, going by its image or its usual labels.
 pub fn is_operator(pod: &Object, name: &str) -> bool {
-    // Operands and side programs are often named after their operator.
-    let is_named =
-        |image: &str| image.rsplit('/').next().is_some_and(|last| last.contains(name) && !last.contains("validator"));
     let mut images = pod.at("spec.containers").items().map(|container| image_name(container.key("image").text()));
-    images.any(is_named) || ["app", "app.kubernetes.io/component"].iter().any(|key| pod.label(key) == Some(name))
+    let labels = ["app", "app.kubernetes.io/name", "app.kubernetes.io/component"];
+    // Operands often run their operator's image.
+    (images.any(|image| image.contains(name)) || labels.iter().any(|key| pod.label(key) == Some(name)))
+        && !is_daemon(pod)
+}
+
+fn is_daemon(pod: &Object) -> bool {
+    pod.at("metadata.ownerReferences").items().any(|owner| owner.key("kind").text() == "DaemonSet")
 }
 
 #[cfg(test)]

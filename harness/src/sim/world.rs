@@ -127,7 +127,7 @@ impl World {
             Watch::all(DAEMON_SETS).labels("app"),
         ];
         if !self.spec.beside_real_nodes {
-            watches.extend([CLAIMS, VOLUMES, STORAGE_CLASSES, SERVICES, INGRESSES].map(Watch::all));
+            watches.extend([CLAIMS, VOLUMES, STORAGE_CLASSES, RUNTIME_CLASSES, SERVICES, INGRESSES].map(Watch::all));
             watches.extend(WEBHOOKS.map(Watch::all));
             watches.push(Watch::all(CRDS).metadata_only());
         }
@@ -160,7 +160,7 @@ impl World {
                 [Key::Node(name), Key::GpuOperator].into_iter().for_each(add);
             }
             ("", "ConfigMap" | "Secret") => [Key::PendingPods, Key::OtherOperators].into_iter().for_each(add),
-            ("apps", "DaemonSet") | ("nvidia.com", "ClusterPolicy") => add(Key::GpuOperator),
+            ("apps", "DaemonSet") | ("node.k8s.io", _) | ("nvidia.com", "ClusterPolicy") => add(Key::GpuOperator),
             ("", "PersistentVolumeClaim" | "PersistentVolume") | ("storage.k8s.io", _) => add(Key::Storage),
             ("", "Service") | ("networking.k8s.io", "Ingress") => add(Key::Address(object.id().clone())),
             ("apiextensions.k8s.io", _) => {

@@ -5,7 +5,7 @@ mod nodes;
 mod services;
 
 use serde_json::{Value, json};
-use shakedown::testing::{LocalCluster, LocalClusterBuilder, program_blocking};
+use shakedown::testing::{LocalCluster, LocalClusterBuilder};
 use shakedown_suites::{Outcome, Sandbox, eventually};
 
 /// A cluster, driven by kubectl.
@@ -22,7 +22,7 @@ impl Cluster {
     }
 
     fn run(&self, program: &str, args: &str) -> Outcome {
-        let mut command = self.sandbox.program(program_blocking(program).unwrap());
+        let mut command = self.sandbox.program(shakedown_suites::program(program));
         command.env("KUBECONFIG", self.local.kubeconfig()).env("KUBECACHEDIR", self.sandbox.path("cache"));
         Outcome::of(command.args(args.split_whitespace()))
     }

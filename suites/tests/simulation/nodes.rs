@@ -51,6 +51,7 @@ fn gpus_come_and_go_with_the_operator_and_its_plugin() {
     cluster.apply([policy(json!({"driver": {"repository": "nvcr.io/nvidia", "image": "driver", "version": ""}}))]);
     let policy = cluster.until("clusterpolicy policy", "/status/state", "notReady");
     assert!(condition(&policy, "Error").starts_with("True/OperandNotReady"), "{policy}");
+    cluster.kubectl("get runtimeclass nvidia").exits(0);
     cluster.until("lease gpu-1 -n kube-node-lease", "/spec/holderIdentity", "gpu-1");
 }
 

@@ -50,6 +50,8 @@ fn charts_that_need_servers_and_operators_install() {
         let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": class, "resources": {"requests": {"storage": "1Gi"}}});
         object("v1", "PersistentVolumeClaim", name, spec)
     };
+    let mut plain = claim("plain", Value::Null);
+    plain["spec"].as_object_mut().unwrap().remove("storageClassName");
     let mut server = pod("server", "server:1");
     server["spec"]["volumes"] = json!([{"name": "tls", "secret": {"secretName": "serving-tls"}}]);
     server["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "tls", "mountPath": "/tls"}]);
@@ -68,7 +70,7 @@ fn charts_that_need_servers_and_operators_install() {
         server,
         service("server", "LoadBalancer"),
         service("own", "ClusterIP"),
-        claim("plain", Value::Null),
+        plain,
         claim("named", json!("gp3")),
         object(
             "networking.k8s.io/v1",

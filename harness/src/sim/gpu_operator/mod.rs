@@ -6,8 +6,8 @@ use futures::stream::{self, StreamExt};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::node::PCI_LABEL;
-use super::resources::{DAEMON_SETS, NAMESPACES, NODES};
+use super::node::{PCI_LABEL, owner};
+use super::resources::{DAEMON_SETS, NAMESPACES, NODES, RUNTIME_CLASSES};
 use super::runtime::{Failure, Outcome, condition, is_applied, sha256, truth};
 use super::software::Program;
 use super::world::World;
@@ -37,6 +37,7 @@ pub async fn reconcile(world: &World) -> Outcome {
         return Ok(());
     };
     let namespace = operator.namespace();
+    add_runtime_classes(world, &policy).await?;
     let nodes = world.cache.all(&kinds::NODE);
     let gpu_nodes: Vec<_> = nodes.iter().filter(|node| node.label(PCI_LABEL) == Some("true")).collect();
     let labelling: Vec<_> = gpu_nodes.iter().map(|node| label(world, node)).collect();
@@ -65,6 +66,23 @@ pub async fn reconcile(world: &World) -> Outcome {
     }
     let status = found.status(&policy, namespace, Timestamp::now());
     world.cache.refresh(world.client.patch_status(&resource, &policy, status).await?);
+    Ok(())
+}
+
+/// The API server refuses a pod that names a class which does not exist.
+async fn add_runtime_classes(world: &World, policy: &Object) -> Outcome {
+    if policy.at("spec.cdi.nriPluginEnabled").is_true() {
+        return Ok(());
+    }
+    let own = policy.at("spec.operator.runtimeClass").str().filter(|name| !name.is_empty()).unwrap_or("nvidia");
+    let of_cdi =
+        ["nvidia-cdi", "nvidia-legacy"].into_iter().filter(|_| policy.at("spec.cdi.enabled").bool() != Some(false));
+    for name in of_cdi.chain([own]) {
+        if world.cache.get(&RUNTIME_CLASSES.kind.id("", name)).is_none() {
+            let class = json!({"metadata": {"name": name, "ownerReferences": [owner(policy)]}, "handler": name});
+            world.client.create(&RUNTIME_CLASSES, class).await?;
+        }
+    }
     Ok(())
 }
 
