@@ -49,3 +49,6 @@ steps:
     namespace: shakedown-steps
     manifests: h100/workloads/vllm.yaml
     openai: {service: vllm, prompt: "What is the capital of France? /no_think", expect: Paris}
+
+# The cells of the nightly.
+matrix: {clusters: [local, eks]}

@@ -68,3 +68,12 @@ steps:
     manifests: h100/workloads/train.yaml
 
 budget: {steps: 45m}
+
+# The cells of the nightly.
+matrix:
+  clusters: [local, eks]
+  environments: ["", rehearsal]
+  exclude:
+    - {cluster: eks, environment: rehearsal, reason: it is for simulated nodes}
+    - {cluster: local, environment: "", reason: simulated nodes have no EFA devices}
+    - {cluster: kind, environment: "", reason: simulated nodes have no EFA devices}

@@ -60,7 +60,8 @@ impl Chart {
             shared_keys.extend(["global".into(), "tags".into(), subchart_name(&subchart.ok()?.path())?]);
         }
         let values = dir.join("values.yaml");
-        let defaults = if values.exists() { documents(&values)? } else { json!({}) };
+        let mut defaults = if values.exists() { documents(&values)? } else { json!({}) };
+        drop_nulls(&mut defaults);
         let files = tree::files(&dir.join("templates"), None, |_| false).ok()?;
         let names: Option<Vec<_>> = files.iter().map(|file| file.to_str().map(String::from)).collect();
         let is_partial = |name: &String| name.rsplit('/').next().is_some_and(|file| file.starts_with('_'));
@@ -132,6 +133,14 @@ fn is_plain(value: &Value, default: &Value) -> bool {
             entries.iter().all(|(key, value)| is_plain(value, &default[key]))
         }
         (value, default) => !value.is_object() && !default.is_object(),
+    }
+}
+
+/// Helm leaves a chart's null defaults out of `.Values`.
+fn drop_nulls(value: &mut Value) {
+    if let Value::Object(entries) = value {
+        entries.retain(|_, value| !value.is_null());
+        entries.values_mut().for_each(drop_nulls);
     }
 }
 

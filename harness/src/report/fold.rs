@@ -169,7 +169,11 @@ impl Track {
             Happened::HoldRestarted { cause } => self.restarts.push(Setback { at, cause: cause.clone() }),
             Happened::Judged { judgement, .. } | Happened::LaneFinished { judgement } => self.judge(judgement, at),
             Happened::OrderChecked(order) => self.order = Some(order.clone()),
-            Happened::StepFinished { step } => self.steps.push(step.clone()),
+            Happened::StepFinished { step } => {
+                let not_proven = step.not_proven.as_ref().map(|what| format!("{}: {what}", step.name));
+                add_new(&mut self.simulated, &not_proven);
+                self.steps.push(step.clone());
+            }
             Happened::AvailabilityMeasured(availability) => self.availability.push(availability.clone()),
             Happened::LeftBehind(leftover) => add_new(&mut self.leftovers, [leftover]),
             _ => {}

@@ -239,11 +239,7 @@ impl Report {
             // They are what an unordered run is about.
             Section { detail: !self.unordered, ..retries },
             section("Passed only under the tolerant policy", &|track| track.lenient.clone()),
-            section("Simulated", &|track| {
-                let steps =
-                    track.steps.iter().filter_map(|it| Some(format!("{}: {}", it.name, it.not_proven.as_ref()?)));
-                track.simulated.iter().cloned().chain(steps).collect()
-            }),
+            section("Simulated", &|track| track.simulated.clone()),
             Section { detail: true, ..section("Changed settings", &|track| track.changed_settings.clone()) },
             Section {
                 detail: true,

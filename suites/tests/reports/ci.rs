@@ -58,6 +58,15 @@ fn matrix_emits_every_cell_that_is_not_excluded() {
     sandbox.run("matrix --env prod").exits(2).says("did you mean `prd`?");
 }
 
+#[test]
+fn every_cell_of_the_ready_configs_is_valid() {
+    let sandbox = Sandbox::default();
+    let mut matrix = sandbox.command("matrix --cluster local,kind --declared eks");
+    (Outcome::of(matrix.arg(repository("configs"))).exits(0).says(r#""h100-sample-kind-flux""#))
+        .says(r#""h100-training-rehearsal-local-argocd""#)
+        .says(r#""h100-training-eks-argocd""#);
+}
+
 #[rstest]
 #[case("INTENT", "../x", "INTENT must be")]
 #[case("INTENT", "absent", "there is no config configs/h100-absent.yaml")]

@@ -1,14 +1,13 @@
 //! `fleet check` and `fleet rollout`.
 
 use std::net::TcpListener;
-use std::path::Path;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rstest::rstest;
 use serde_json::{Value, json};
-use shakedown::testing::{LocalCluster, program_blocking};
-use shakedown_suites::{Outcome, Sandbox, eventually};
+use shakedown::testing::LocalCluster;
+use shakedown_suites::{Outcome, Sandbox, eventually, kubectl, program};
 
 const SERVICE: &str = "apiVersion: v1\nkind: Service\nmetadata: {name: {{ .Release.Name }}}\nspec: {ports: [{port: {{ .Values.port }}}]}\n";
 
@@ -125,7 +124,7 @@ fn the_check_fails_the_same_clusters_as_a_loop_of_helm_template(
     }
     files.iter().for_each(|(name, text)| _ = sandbox.write(&format!("charts/service/{name}"), text));
 
-    let helm = program_blocking("helm").unwrap();
+    let helm = program("helm");
     let fails = |cluster: &String| {
         let values = format!("--values=o/{cluster}/web.yaml");
         Outcome::of(sandbox.program(&helm).args(["template", "web", "charts/service", &values])).code != Some(0)
@@ -140,7 +139,9 @@ fn the_check_fails_the_same_clusters_as_a_loop_of_helm_template(
 #[test]
 fn clusters_that_differ_only_in_values_share_helm_processes() {
     let sandbox = fleet(&numbered(40), "", "");
-    let helm = program_blocking("helm").unwrap();
+    let helm = program("helm");
+    sandbox.write("charts/service/values.yaml", "port:\nextra: {unset: null}");
+    sandbox.write("o/c9/web.yaml", "{port: 1, extra: {set: 1}}");
     let calls = sandbox.path("calls");
     sandbox.write_script("tools/bin/helm", &format!("#!/bin/sh\necho >>{calls:?}\nexec {helm:?} \"$@\"\n"));
     Outcome::of(sandbox.command("fleet check").env("SHAKEDOWN_TOOLS", sandbox.path("tools"))).exits(0);
@@ -182,18 +183,14 @@ fn an_interrupted_rollout_resumes_after_the_clusters_that_passed() {
 #[test]
 fn a_rollout_to_an_existing_argo_cd_stays_and_takes_a_new_component() {
     let cluster = LocalCluster::builder().controllers().registry().argocd().start_blocking().unwrap();
-    let kubectl = program_blocking("kubectl").unwrap();
-    let ask = |kubeconfig: &Path, args: &str| {
-        let mut command = std::process::Command::new(&kubectl);
-        String::from_utf8(command.env("KUBECONFIG", kubeconfig).args(args.split(' ')).output().unwrap().stdout).unwrap()
-    };
     let (kubeconfig, registry) = (cluster.kubeconfig(), cluster.registry().unwrap());
+    let ask = |args| kubectl(&kubeconfig, args).exits(0).stdout;
     let top = format!(
         "cluster: {{type: existing, kubeconfig: {kubeconfig:?}, context: {}}}\nregistry: {{url: 'oci://{registry}/f', plainHttp: true}}",
-        ask(&kubeconfig, "config current-context").trim()
+        ask("config current-context").trim()
     );
     let sandbox = fleet(&["Data_1"], &top, "");
-    let applications = || ask(&kubeconfig, "get applications -A -o jsonpath={.items[*].metadata.name}");
+    let applications = || ask("get applications -A -o jsonpath={.items[*].metadata.name}");
     sandbox.run("fleet rollout --out out").exits(0);
     assert!(applications().starts_with("db-data-1-prd ") && applications().ends_with(" web-data-1-prd"));
     sandbox.run("fleet rollout --component web").exits(2).says("roll out without --component");
@@ -206,7 +203,7 @@ fn a_rollout_to_an_existing_argo_cd_stays_and_takes_a_new_component() {
     );
     sandbox.write("o/Data_1/web.yaml", "port: 81");
     sandbox.run("fleet rollout --component tracer --out out").exits(0);
-    let port = || ask(&kubeconfig, "get service -n web web -o jsonpath={.spec.ports[0].port}");
+    let port = || ask("get service -n web web -o jsonpath={.spec.ports[0].port}");
     assert_eq!((applications().split(' ').count(), port().as_str()), (4, "8000"));
     sandbox.run("fleet rollout --out out").exits(0);
     assert_eq!((applications().split(' ').count(), port().as_str()), (4, "81"));
