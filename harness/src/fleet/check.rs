@@ -166,6 +166,8 @@ fn problems_of<T>(result: Result<T>) -> Result<Result<T, Vec<Problem>>> {
 enum Shared {
     Chart(PathBuf),
     Manifests(Vec<Value>),
+    /// These are read again for each cluster.
+    ManifestsWithVariables(PathBuf),
 }
 
 struct Reader<'a> {
@@ -216,11 +218,10 @@ impl Reader<'_> {
         }
         let content = match self.shared(plan, index).await? {
             Ok(Shared::Chart(path)) => Ok(Content::Chart { path, helm_name: component.name.clone(), values }),
-            Ok(Shared::Manifests(mut objects)) => {
-                let path = plan.dir.join(&cell.source);
-                let expanded = objects.iter_mut().map(|object| plan.expand(object, &Outline::of(""), &path));
-                let expanded = problems_of(Error::gather(expanded))?;
-                expanded.map(|_| Content::Manifests(objects)).map_err(|found| (Flaw::DoesNotRender, found))
+            Ok(Shared::Manifests(objects)) => Ok(Content::Manifests(objects)),
+            Ok(Shared::ManifestsWithVariables(path)) => {
+                let objects = manifests::load(&path, component.namespace(), plan, self.log, self.deadline).await;
+                problems_of(objects)?.map(Content::Manifests).map_err(|found| (Flaw::DoesNotRender, found))
             }
             Err(found) => Err((if component.chart.is_some() { Flaw::NoChart } else { Flaw::DoesNotRender }, found)),
         };
@@ -257,10 +258,13 @@ impl Reader<'_> {
             _ => Err(Error::input(format!("{what} `{path}` does not exist"))),
         };
         if let Some(path) = &component.manifests {
-            let objects = manifests::build(&local("manifests path", path)?, log, deadline).await?;
-            return match objects.is_empty() {
-                true => Err(Error::input(format!("`{path}` holds no objects"))),
-                false => Ok(Shared::Manifests(objects)),
+            let found = local("manifests path", path)?;
+            return match manifests::build(&found, log, deadline).await? {
+                objects if objects.is_empty() => Err(Error::input(format!("`{path}` holds no objects"))),
+                objects if objects.iter().any(|it| it.to_string().contains("${")) => {
+                    Ok(Shared::ManifestsWithVariables(found))
+                }
+                objects => Ok(Shared::Manifests(objects)),
             };
         }
         let registry = plan.config.registry.as_ref().map(|registry| (registry, plan.dir.as_path()));

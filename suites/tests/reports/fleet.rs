@@ -195,7 +195,8 @@ fn a_rollout_to_an_existing_argo_cd_stays_and_takes_a_new_component() {
     assert!(applications().starts_with("db-data-1-prd ") && applications().ends_with(" web-data-1-prd"));
     sandbox.run("fleet rollout --component web").exits(2).says("roll out without --component");
 
-    sandbox.write("tracer.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: tracer}}");
+    sandbox
+        .write("tracer.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: tracer}, data: {at: '${CLUSTER}'}}");
     let config = sandbox.read("shakedown.yaml");
     sandbox.write(
         "shakedown.yaml",
