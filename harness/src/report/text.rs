@@ -68,7 +68,9 @@ pub fn summary(report: &Report, folder: Option<&Path>) -> String {
         lines.push(String::new());
         lines.extend(differences(&report.parity, &report.comparisons()));
     }
-    for cause in report.causes().iter().filter(|cause| !cause.findings.is_empty()) {
+    // The last line says all there is to say of a signal.
+    let says_more = |findings: &[Finding]| findings.iter().any(|finding| finding.reason != "Interrupted");
+    for cause in report.causes().iter().filter(|cause| says_more(cause.findings)) {
         lines.extend([String::new(), paint(cause.verdict, one_line(&cause.title())).bold().to_string()]);
         // Beside a failure, what is merely pending is noise.
         let as_bad = cause.findings.iter().take_while(|it| it.state == cause.findings[0].state).count();
