@@ -11,6 +11,9 @@ cluster:
     - {name: system, count: 2}
     - {name: gpu, count: 2, profile: h100}
 
+# Flux adds `+<digest>` to a chart's version, and kubeflow-trainer 2.1.0 puts that version in a label, where `+` is invalid.
+deployers: [helmfile, argocd]
+
 components:
   - name: cert-manager
     chart: cert-manager
