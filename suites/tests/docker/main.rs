@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use distribution::{Distribution, USER};
 use rstest::rstest;
 use serde_json::json;
-use shakedown_suites::{Outcome, Sandbox, eventually};
+use shakedown_suites::{Outcome, Sandbox};
 
 const PASSWORD: &str = "correct-horse-battery";
 
@@ -89,31 +89,37 @@ fn a_wrong_password_exits_4_before_any_cluster_is_made() {
     assert!(!sandbox.path("made").exists() && !format!("{outcome:?}").contains("-horse-"));
 }
 
-/// The harness can still push and delete, and only the cluster's copy of the password has stopped working.
-#[rstest]
-#[case::argocd("argocd")]
-#[case::flux("flux")]
-fn credentials_that_expire_fail_the_run_and_name_the_registry(#[case] deployer: &str) {
-    let (sandbox, registry) = stack();
+/// Pushes with the right password. From then on a credential helper answers, with an expired one if `expired` succeeds.
+fn run_while_expiring(sandbox: &Sandbox, deployer: &str, expired: &str) -> Outcome {
     sandbox.run(&format!("run --deployer {deployer} --until push --out run")).exits(0);
-    // This helper's first answer, which goes into the cluster, is the expired password.
     let answer = |password: &str| format!("echo '{}'", json!({"Username": USER, "Secret": password}));
-    let script = format!(
-        "#!/bin/sh\nif mkdir asked 2>/dev/null; then {}; else {}; fi\n",
-        answer("expired-horse-battery"),
-        answer(PASSWORD)
-    );
+    let script =
+        format!("#!/bin/sh\nif {expired}; then {}; else {}; fi\n", answer("expired-horse-battery"), answer(PASSWORD));
     sandbox.write_script("bin/docker-credential-rotating", &script);
     sandbox.write("docker/config.json", r#"{"credsStore": "rotating"}"#);
     let path = format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap());
-    let outcome = Outcome::of(sandbox.command("resume run").env("PATH", path)).exits(1);
+    let outcome = Outcome::of(sandbox.command("resume run").env("PATH", path));
+    assert!(!format!("{outcome:?}").contains("-horse-"));
+    assert_no_password_in_results(sandbox, &outcome);
+    outcome
+}
+
+#[test]
+fn argo_cd_recovers_when_the_credentials_are_renewed() {
+    let (sandbox, registry) = stack();
+    run_while_expiring(&sandbox, "argocd", "mkdir asked-once").exits(0);
+    log_in(&sandbox, &registry, PASSWORD);
+    assert!(sandbox.path("asked-once").exists() && registry.tags(&sandbox, "uat/stack").is_empty());
+}
+
+#[rstest]
+#[case::argocd("argocd")]
+#[case::flux("flux")]
+fn credentials_that_stay_expired_fail_the_lane_and_leave_the_artifact(#[case] deployer: &str) {
+    let (sandbox, registry) = stack();
+    run_while_expiring(&sandbox, deployer, "true").exits(5).says("oras manifest delete");
     let finding = &sandbox.json("run/report.json")["lanes"][0]["findings"][0];
     let message = finding["message"].as_str().unwrap();
-    assert!(
-        finding["reason"] == "Unauthorized" && message.contains(&registry.host) && message.contains("Secret"),
-        "{finding}"
-    );
-    assert!(!format!("{outcome:?}").contains("-horse-"));
-    assert_no_password_in_results(&sandbox, &outcome);
-    eventually("the artifact to go", || registry.tags(&sandbox, "uat/stack").is_empty().then_some(()));
+    assert!(finding["state"] == "fail" && finding["reason"] == "Unauthorized", "{finding}");
+    assert!(message.contains(&registry.host), "{message}");
 }
