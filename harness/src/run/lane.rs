@@ -12,6 +12,7 @@ use crate::bundle::generate::{Names, Target};
 use crate::bundle::{self, Bundle, Stack};
 use crate::cluster::{self, Cluster};
 use crate::compare::{self, Inventory};
+use crate::config::Span;
 use crate::deadline::Deadline;
 use crate::deploy::installed::Installed;
 use crate::deploy::{Deployment, Follower, controllers};
@@ -121,13 +122,12 @@ impl<'a> Lane<'a> {
         let cluster = if is_made {
             self.cluster.insert(Cluster::open(&id, log, deadline).await?)
         } else {
-            let outlives = self.options.keep || self.options.until.is_some();
-            let cluster = self.cluster.insert(Cluster::reserve(&check::cluster_request(
-                &stack.plan,
-                id,
-                vec![deployer],
-                outlives,
-            ))?);
+            let is_paused = self.options.until.is_some() && !self.options.keep;
+            let mut spec = stack.plan.config.cluster.clone();
+            // Nobody can resume a run after its deadline, so a sweep need not spare its cluster any longer.
+            spec.expires_after = spec.expires_after.or(is_paused.then(|| Span(check::lane_worst_case(&stack.plan))));
+            let request = check::cluster_request(&stack.plan, id, vec![deployer], is_paused || self.options.keep);
+            let cluster = self.cluster.insert(Cluster::reserve(&cluster::Request { spec: &spec, ..request })?);
             cluster.create(log, deadline).await?;
             cluster
         };

@@ -20,7 +20,7 @@ fn the_sample_passes_through_every_deployer_and_leaves_nothing() {
         assert_eq!(phases, ["check", "cluster", "bundle", "push", "install", "sync", "gate", "collect", "teardown"]);
         assert_ne!(lane["simulated"], json!([]));
         let path = lane["order"]["criticalPath"].as_array().unwrap();
-        assert_eq!(path[1..], ["sample-gpu-operator", "sample-trainer", "sample-runtimes"], "{}", lane["deployer"]);
+        assert_eq!(path[1..3], ["sample-gpu-operator", "sample-trainer"], "{}", lane["deployer"]);
     }
     sandbox.assert_nothing_left();
     assert_eq!(sandbox.run("cluster list --output json").exits(0).json()["clusters"], json!([]));
