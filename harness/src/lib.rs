@@ -2,7 +2,6 @@
 //! Argo CD and Flux. This library is its waits and its gate, for use in your own test suites.
 
 #![warn(missing_docs)]
-#![allow(dead_code, unused_imports, unused_variables)]
 
 // Pure: no I/O and no clock.
 mod compare;

@@ -21,10 +21,10 @@ pub struct Args {
     /// One of the config's environments
     #[arg(long, value_name = "NAME", requires = "config")]
     env: Option<String>,
-    /// The least number of GPU nodes
+    /// The number of GPU nodes
     #[arg(long, value_name = "N", requires = "gpus_per_node", value_parser = clap::value_parser!(u32).range(1..))]
     gpu_nodes: Option<u32>,
-    /// The least number of GPUs that each must offer
+    /// The number of GPUs that each must offer
     #[arg(long, value_name = "M", requires = "gpu_nodes", value_parser = clap::value_parser!(u32).range(1..))]
     gpus_per_node: Option<u32>,
     /// A taint that must be gone from every node; may be repeated

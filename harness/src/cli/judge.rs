@@ -30,10 +30,10 @@ pub struct Args {
     /// Which Argo CD states count as installed [default: strict]
     #[arg(long, value_enum)]
     policy: Option<Policy>,
-    /// The least number of GPU nodes
+    /// The number of GPU nodes
     #[arg(long, value_name = "N", requires = "gpus_per_node", value_parser = clap::value_parser!(u32).range(1..))]
     gpu_nodes: Option<u32>,
-    /// The least number of GPUs on each of them
+    /// The number of GPUs on each of them
     #[arg(long, value_name = "M", requires = "gpu_nodes", value_parser = clap::value_parser!(u32).range(1..))]
     gpus_per_node: Option<u32>,
     /// A taint, as KEY or KEY=VALUE, that a node carries until it is fit for work; may be repeated

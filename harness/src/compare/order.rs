@@ -48,7 +48,11 @@ pub fn order<'a>(events: impl IntoIterator<Item = &'a Event>) -> Order {
 /// From the component that was ready last, back through the need that each waited for longest.
 fn critical_path(components: &BTreeMap<&str, Timeline>) -> Vec<String> {
     let mut path = Vec::new();
-    let mut candidates: Vec<&str> = components.keys().copied().collect();
+    // A component and its need may be seen ready at once, so the path starts from those that nothing needs.
+    let is_needed = |name: &&str| {
+        components.values().any(|other| other.ready.is_some() && other.needs.iter().any(|need| need == name))
+    };
+    let mut candidates: Vec<&str> = components.keys().copied().filter(|name| !is_needed(name)).collect();
     loop {
         let unvisited = candidates.iter().filter(|name| !path.iter().any(|seen| seen == *name));
         let timed = unvisited.filter_map(|name| Some((*name, components.get(name)?.ready?)));

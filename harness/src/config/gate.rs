@@ -81,9 +81,9 @@ impl Gate {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Gpus {
-    /// The least number of GPU nodes. Any further one must offer its GPUs too.
+    /// The exact number of GPU nodes.
     pub nodes: u32,
-    /// The least number of GPUs that each of them offers.
+    /// The number of GPUs that each of them offers. With MIG or time-slicing and no `resource`, it is a minimum.
     pub per_node: u32,
     /// Count only this allocatable resource, such as `nvidia.com/mig-1g.10gb`. By default whole GPUs, MIG devices
     /// and the DRA devices of `gpu.nvidia.com` all count.

@@ -62,6 +62,8 @@ reasons! {
     NoDevicePlugin = Some(MINUTE),
     /// A node offers some of its GPUs, but too few.
     GpusShort = Some(5 * MINUTE),
+    /// There are more GPU nodes, or more GPUs on one, than the census has.
+ CensusExceeded = Some(5 * MINUTE),
     /// A GPU node offers none yet.
     GpusNotOffered = None,
     /// There are too few GPU nodes.

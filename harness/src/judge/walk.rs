@@ -196,14 +196,14 @@ impl<'a> Tally<'a, '_> {
         };
         let nodes: Vec<_> = view.snapshot.of_kind(&kinds::NODE).filter(|node| gpu::is_gpu_node(view, node)).collect();
         for &node in &nodes {
-            let Some(shortage) = gpu::shortage(view, node, progress) else { continue };
+            let Some(miscount) = gpu::miscount(view, node, progress) else { continue };
             if !self.positions.contains_key(&address(node)) {
                 seen.insert(address(node));
-                let finding = kind::node::judge(view, node).unwrap_or(shortage);
+                let finding = kind::node::judge(view, node).unwrap_or(miscount);
                 self.add_unready(Member { object: node, expected: None }, finding);
             }
         }
-        gpu::too_few_nodes(view, &nodes).map(|finding| self.add(finding));
+        gpu::miscounted_nodes(view, &nodes).map(|finding| self.add(finding));
     }
 
     /// Links each finding to its causes. An object outside the scope joins in if it is not ready either.

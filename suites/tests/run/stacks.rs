@@ -20,7 +20,7 @@ fn the_sample_passes_through_every_deployer_and_leaves_nothing() {
         assert_eq!(phases, ["check", "cluster", "bundle", "push", "install", "sync", "gate", "collect", "teardown"]);
         assert_ne!(lane["simulated"], json!([]));
         let path = lane["order"]["criticalPath"].as_array().unwrap();
-        assert_eq!(path[1..3], ["sample-gpu-operator", "sample-trainer"], "{}", lane["deployer"]);
+        assert_eq!(path[1..], ["sample-gpu-operator", "sample-trainer", "sample-runtimes"], "{}", lane["deployer"]);
     }
     sandbox.assert_nothing_left();
     assert_eq!(sandbox.run("cluster list --output json").exits(0).json()["clusters"], json!([]));
@@ -41,6 +41,24 @@ apiVersion: v1
 kind: Secret
 metadata: {name: generated}
 stringData: {password: {{ randAlphaNum 20 | quote }}}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata: {name: store}
+spec:
+  selector: {matchLabels: {app: store}}
+  template:
+    metadata: {labels: {app: store}}
+    spec: {containers: [{name: main, image: example.com/store:1, volumeMounts: [{name: data, mountPath: /data}]}]}
+  volumeClaimTemplates:
+    - metadata: {name: data}
+      spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+{{- if lookup "v1" "Namespace" "" "default" }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: unseen}
+{{- end }}
 "#;
     sandbox.write_chart("app", template);
     sandbox.write("charts/app/values.yaml", "dropped: here\n");
@@ -61,10 +79,14 @@ stringData: {password: {{ randAlphaNum 20 | quote }}}
     let report = sandbox.json("run/report.json");
     assert!(lanes(&report).iter().all(|lane| lane["verdict"] == "pass"), "{report:#}");
     let values = json!({"helmfile": "live", "argocd": "blind", "flux": "live"});
+    let [seen, unseen] = &report["parity"]["differences"].as_array().unwrap()[..] else {
+        panic!("{:#}", report["parity"])
+    };
     assert_eq!(
-        report["parity"]["differences"],
-        json!([{"object": "ConfigMap/seen", "namespace": "app", "path": ".data.cluster", "values": values}])
+        *seen,
+        json!({"object": "ConfigMap/seen", "namespace": "app", "path": ".data.cluster", "values": values})
     );
+    assert_eq!((&unseen["object"], &unseen["path"]), (&json!("ConfigMap/unseen"), &json!(".")));
     let inventory = sandbox.read("run/argocd/inventory.json");
     assert!(inventory.contains(&script.replace("${WHO}", "me")), "{inventory}");
     assert!(

@@ -69,7 +69,11 @@ fn children(releases: &[Release], target: &Target, components: &str) -> (Vec<(St
         };
         let mut child = application(target.names.of(&release.name), &release.namespace, source, target);
         let wave = if target.unordered { 0 } else { level };
-        child["metadata"]["annotations"] = json!({"argocd.argoproj.io/sync-wave": wave.to_string()});
+        child["metadata"]["annotations"] = json!({
+            "argocd.argoproj.io/sync-wave": wave.to_string(),
+            // Argo CD's own diff cannot predict the server's defaults, so a StatefulSet with claims would stay OutOfSync.
+            "argocd.argoproj.io/compare-options": "ServerSideDiff=true",
+        });
         if release.policy.unwrap_or(target.policy) == Policy::Tolerant {
             // The health check that holds back the next wave reads it.
             child["metadata"]["annotations"]["shakedown.dev/policy"] = Policy::Tolerant.name().into();

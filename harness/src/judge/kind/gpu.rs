@@ -117,9 +117,14 @@ pub fn is_gpu_node<'a>(view: &View<'a>, node: &'a Object) -> bool {
     offered(view, node) > 0 || (looks_like_gpu_node(node) && !is_opted_out(node))
 }
 
-/// The finding for a census with too few GPU nodes.
-pub fn too_few_nodes(view: &View, gpu_nodes: &[&Object]) -> Option<Finding> {
+/// The finding for a cluster with more or fewer GPU nodes than the census.
+pub fn miscounted_nodes(view: &View, gpu_nodes: &[&Object]) -> Option<Finding> {
     let (wanted, have) = (view.rules.gate.gpus.as_ref()?.nodes as usize, gpu_nodes.len());
+    if have > wanted {
+        let names = gpu_nodes.iter().map(|node| node.id()).take(10).join(", ");
+        let message = format!("{have} GPU nodes are there, and the census has {wanted}: {names}");
+        return Some(Reason::CensusExceeded.about("Gate/gpus", message).values(wanted, have));
+    }
     (have < wanted).then(|| {
         let others =
             view.snapshot.of_kind(&kinds::NODE).filter(|node| !gpu_nodes.iter().any(|gpu| gpu.id() == node.id()));
@@ -130,10 +135,25 @@ pub fn too_few_nodes(view: &View, gpu_nodes: &[&Object]) -> Option<Finding> {
     })
 }
 
-/// The finding for a GPU node that offers fewer GPUs than the census wants or, with no census, none.
-pub fn shortage<'a>(view: &View<'a>, node: &'a Object, progress: Progress) -> Option<Finding> {
+/// Whether MIG or time-slicing makes several devices of each GPU.
+fn is_shared<'a>(view: &View<'a>, node: &'a Object) -> bool {
+    let product = node.label("nvidia.com/gpu.product").unwrap_or_default();
+    let mut devices = view.on_node(node).iter().flat_map(|slice| slice.at("spec.devices").items());
+    ["-MIG-", "-SHARED"].iter().any(|mark| product.contains(mark))
+        || node.label("nvidia.com/gpu.replicas").is_some_and(|replicas| replicas != "1")
+        || node.label("nvidia.com/mig.config").is_some_and(|layout| layout != "all-disabled")
+        || sum(node.at("status.allocatable"), |name| name.starts_with(MIG) || name.ends_with(".shared")) > 0
+        || devices.any(|device| device.at("attributes.type.string").text() == "mig")
+}
+
+/// The finding for a GPU node that offers other than the census's number of GPUs or, with no census, none.
+pub fn miscount<'a>(view: &View<'a>, node: &'a Object, progress: Progress) -> Option<Finding> {
     let census = view.rules.gate.gpus.as_ref();
     let (wanted, have) = (census.map_or(1, |gpus| i64::from(gpus.per_node)), offered(view, node));
+    if have > wanted && census.is_some_and(|gpus| gpus.resource.is_some() || !is_shared(view, node)) {
+        let message = format!("offers {have} GPUs, and the census has {wanted}");
+        return Some(Reason::CensusExceeded.of(node.id(), message).values(wanted, have));
+    }
     if have >= wanted {
         // MIG makes more devices than there are GPUs, so the count alone would hide a lost one.
         let [all, healthy] =
