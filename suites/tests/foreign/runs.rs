@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use rstest::rstest;
 use serde_json::{Value, json};
 use shakedown::testing::LocalCluster;
-use shakedown_suites::{Outcome, Sandbox, program};
+use shakedown_suites::{Outcome, Sandbox, kubectl, program};
 
-use crate::shapes::{self, edit, project};
+use crate::shapes::{self, project};
 
 fn files(sandbox: &Sandbox, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
     let top = sandbox.path(folder);
@@ -72,7 +72,7 @@ fn one_command_serves_two_lanes_through_one_folder() {
     let bundle = "{path: bundle, command: [./make.sh, '${SHAKEDOWN_DEPLOYER}']}";
     sandbox.write(
         "shakedown.yaml",
-        format!("name: stack\ndeployers: [helmfile, flux]\nbundle: {bundle}\ngate: {{hold: 1s}}\nbudget: {{install: 2m, gate: 1m}}\n"),
+        format!("name: stack\ndeployers: [helmfile, flux]\nbundle: {bundle}\ngate: {{hold: 1s}}\nbudget: {{install: 90s, gate: 1m}}\n"),
     );
     sandbox.run("run --out out").exits(0);
     assert_eq!(planned(&sandbox), json!({"base": [], "app": ["base"]}));
@@ -80,14 +80,18 @@ fn one_command_serves_two_lanes_through_one_folder() {
 
 #[test]
 fn waves_that_do_not_wait_are_caught_by_the_order_check() {
-    let sandbox = project("cluster: {simulate: {imagePull: [{image: sample/base, for: 6s}]}}");
-    shapes::argocd(&sandbox, "oci://registry.invalid/stack", "v1");
-    // The root no longer asks whether this child is healthy, as on an Argo CD with its default settings.
-    edit(
-        &sandbox,
-        "bundle/001-base/application.yaml",
-        "annotations: {",
-        "annotations: {argocd.argoproj.io/ignore-healthcheck: 'true', ",
-    );
-    sandbox.run("run --out out").exits(1).says("before");
+    let slow_base = json!({"imagePull": [{"image": "sample/base", "for": "8s"}]});
+    let cluster = LocalCluster::builder().nodes("system", 1, None).simulate(slow_base).registry().argocd();
+    let cluster = cluster.start_blocking().unwrap();
+    // As it is installed by default, Argo CD has no health check for Applications.
+    kubectl(cluster.kubeconfig(), r#"-n argocd patch configmap argocd-cm --type=merge -p {"data":{"resource.customizations.health.argoproj.io_Application":null}}"#).exits(0);
+    let context = kubectl(cluster.kubeconfig(), "config current-context").exits(0).stdout;
+    let prefix = format!("oci://{}/team", cluster.registry().unwrap());
+    let sandbox = project(&format!(
+        "cluster: {{type: existing, kubeconfig: {:?}, context: {}}}\nregistry: {{url: '{prefix}', plainHttp: true}}",
+        cluster.kubeconfig(),
+        context.trim()
+    ));
+    shapes::argocd(&sandbox, &format!("{prefix}/stack"), "run-7");
+    sandbox.run("run --run-id 7 --out out").exits(1).says("was applied");
 }

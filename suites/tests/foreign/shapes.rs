@@ -28,7 +28,7 @@ pub fn project(settings: &str) -> Sandbox {
     sandbox.write(
         "shakedown.yaml",
         format!(
-            "name: stack\nbundle: {{path: bundle}}\ngate: {{hold: 1s}}\nbudget: {{install: 2m, gate: 1m}}\n{settings}\n"
+            "name: stack\nbundle: {{path: bundle}}\ngate: {{hold: 1s}}\nbudget: {{install: 90s, gate: 1m}}\n{settings}\n"
         ),
     );
     sandbox

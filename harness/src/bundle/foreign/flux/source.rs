@@ -69,6 +69,7 @@ pub struct Own<'a> {
     defined: HashMap<(GroupKind, &'a str), &'a Document>,
     /// The defined sources in which something looks for a path that the bundle has.
     used: BTreeSet<(GroupKind, String)>,
+    referred: BTreeSet<(GroupKind, String)>,
     /// A `chartRef` takes a whole artifact as the chart, so the sources that one names are never the bundle.
     charts: BTreeSet<(GroupKind, String)>,
     reading: &'a Reading<'a>,
@@ -82,7 +83,7 @@ impl<'a> Own<'a> {
             objects.iter().flat_map(references).filter(keep).map(|it| (it.kind(), it.name().into())).collect()
         };
         let (used, charts) = (named(&|it| reading.tree.holds(it.path)), named(&|it| it.node.path == "spec.chartRef"));
-        Self { defined, used, charts, reading }
+        Self { defined, used, referred: named(&|_| true), charts, reading }
     }
 
     /// A repository that the bundle uses and does not define is the one that it expects to be served from.
@@ -92,6 +93,8 @@ impl<'a> Own<'a> {
             is_near(url, self.reading.address)
                 || is_named(url, self.reading.name)
                 || name == BOOTSTRAP
+                // Generators write a source for the bundle's repository even when no chart comes from it.
+                || *kind == kinds::GIT_REPOSITORY && !self.referred.contains(&(kind.clone(), name.into()))
                 || self.used.contains(&(kind.clone(), name.into()))
         };
         [kinds::OCI_REPOSITORY, kinds::GIT_REPOSITORY].contains(kind)
