@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::config::{self, Plan};
+use crate::config;
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::model::{ClusterType, Deployer, Judgement};
@@ -26,10 +26,6 @@ pub struct ConfigArgs {
 impl ConfigArgs {
     pub fn choice(&self) -> config::Choice {
         config::Choice { environment: self.env.clone(), cluster: self.cluster, ..Default::default() }
-    }
-
-    pub fn load(&self) -> Result<Plan> {
-        config::Source::read(&self.config)?.plan(&self.choice())
     }
 }
 

@@ -121,11 +121,6 @@ pub fn selects(nodes: &str, pool: &str, node: &str) -> bool {
 }
 
 impl Simulate {
-    /// Whether nothing is set.
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-
     /// Each list of pod faults, under its key.
     pub fn pod_faults(&self) -> [(&'static str, &[PodFault]); 3] {
         [("imagePull", &self.image_pull), ("crashLoop", &self.crash_loop), ("failingJob", &self.failing_job)]

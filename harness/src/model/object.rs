@@ -61,7 +61,7 @@ pub mod kinds {
             PVC = "PersistentVolumeClaim", SECRET = "Secret", SERVICE = "Service"
         }
         "apps" { DAEMON_SET = "DaemonSet", DEPLOYMENT = "Deployment", REPLICA_SET = "ReplicaSet", STATEFUL_SET = "StatefulSet" }
-        "batch" { CRON_JOB = "CronJob", JOB = "Job" }
+        "batch" { JOB = "Job" }
         "admissionregistration.k8s.io" {
             MUTATING_WEBHOOK = "MutatingWebhookConfiguration", VALIDATING_WEBHOOK = "ValidatingWebhookConfiguration"
         }

@@ -34,11 +34,6 @@ impl Snapshot {
     pub fn remove(&mut self, id: &ObjectId) -> Option<Object> {
         self.0.remove(id)
     }
-
-    /// Keeps only the objects that `keep` accepts.
-    pub fn retain(&mut self, mut keep: impl FnMut(&Object) -> bool) {
-        self.0.retain(|_, object| keep(object));
-    }
 }
 
 impl FromIterator<Object> for Snapshot {

@@ -251,11 +251,6 @@ pub struct Child {
 }
 
 impl Child {
-    /// The program's process id, until it has been waited for.
-    pub fn id(&self) -> Option<u32> {
-        self.process.id()
-    }
-
     /// Waits for the program to exit.
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         self.process.wait().await.or_cannot("wait for a child process")

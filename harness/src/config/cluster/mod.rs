@@ -10,7 +10,7 @@ use super::simulate::Simulate;
 use super::{Faults, Span};
 use crate::model::ClusterType;
 pub use eks::{Eks, EksPool, RESERVATION_FORM, TAG_PREFIX, is_reservation};
-pub use pool::{NodePool, Taint};
+pub use pool::NodePool;
 
 /// The most nodes that one cluster may have.
 const MAX_NODES: u64 = 5000;

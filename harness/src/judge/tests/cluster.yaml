@@ -153,8 +153,20 @@ too few GPU nodes:
   gate: {gpus: {nodes: 2, perNode: 2}}
   objects: [node: {}]
   gives: pending Gate/gpus GpuNodesMissing
-a further GPU node must offer its GPUs too:
+too many GPU nodes:
   gate: *census
+  objects: [node: {}, node: {metadata: {name: extra}}]
+  gives: pending Gate/gpus CensusExceeded
+too many GPUs:
+  gate: *census
+  objects: [node: {status: {allocatable: {nvidia.com/gpu: "8"}}}]
+  gives: pending Node/gpu CensusExceeded
+time-slicing makes more devices than GPUs:
+  gate: *census
+  objects: [node: {metadata: {labels: {nvidia.com/gpu.replicas: "4"}}, status: {allocatable: {nvidia.com/gpu: "8"}}}]
+  gives: pass
+each GPU node must offer its GPUs:
+  gate: {gpus: {nodes: 2, perNode: 2}}
   objects: [node: {}, node: {<<: *bare, metadata: {name: extra}}]
   gives: pending Node/extra GpusNotOffered
 MIG devices count:
