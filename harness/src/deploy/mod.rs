@@ -96,10 +96,14 @@ impl Deployment<'_> {
         let rules = self.terminal_rules();
         let (lagging, nudge) = argocd::refresher(self, deadline);
         let mut onlooker = follower.until_terminal(&rules, lagging);
-        tokio::select! {
+        let mut judgement = tokio::select! {
             judgement = waiter.until(&rules, &mut onlooker, deadline) => judgement,
             never = nudge => never,
+        }?;
+        if let Some((address, _)) = &self.pushed {
+            controllers::name_pull_secret(&mut judgement, address, self.api, deadline).await;
         }
+        Ok(judgement)
     }
 
     /// What a failed install is judged by when its debug bundle is read again.

@@ -121,5 +121,5 @@ fn credentials_that_stay_expired_fail_the_lane_and_leave_the_artifact(#[case] de
     let finding = &sandbox.json("run/report.json")["lanes"][0]["findings"][0];
     let message = finding["message"].as_str().unwrap();
     assert!(finding["state"] == "fail" && finding["reason"] == "Unauthorized", "{finding}");
-    assert!(message.contains(&registry.host), "{message}");
+    assert!(message.starts_with(&format!("{} refuses the login in Secret/shakedown-", registry.host)), "{message}");
 }

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::log::Log;
 use crate::model::{Deployer, kinds};
 use crate::tools::Tool;
-pub use pull::{grant_pull, revoke_pull};
+pub use pull::{grant_pull, name_pull_secret, revoke_pull};
 
 /// The annotation on a controller that we installed, and whose settings we may therefore change.
 const INSTALLED: &str = "shakedown.dev/installed";

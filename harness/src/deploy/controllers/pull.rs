@@ -9,7 +9,8 @@ use crate::api::Api;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::files;
-use crate::model::{Deployer, Object, kinds};
+use crate::judge::Reason;
+use crate::model::{Deployer, Judgement, Object, kinds};
 use crate::oci::{self, Address};
 use crate::secret::Secret;
 
@@ -40,6 +41,24 @@ pub async fn revoke_pull(address: &Address, api: &Api, deadline: &Deadline) -> R
         api.delete(secret.id(), deadline).await?;
     }
     Ok(())
+}
+
+/// Adds to each refusal by the bundle's registry which Secret holds the login. The deployers do not say.
+pub async fn name_pull_secret(judgement: &mut Judgement, address: &Address, api: &Api, deadline: &Deadline) {
+    let (host, url) = (address.pull.split('/').next().unwrap_or_default(), format!("oci://{}", address.pull));
+    let is_refusal = |reason: &str, message: &str| reason == Reason::Unauthorized.name() && message.contains(host);
+    for finding in judgement.findings.iter_mut().filter(|finding| is_refusal(&finding.reason, &finding.message)) {
+        let secrets = api.list(&kinds::SECRET, Some(&finding.namespace), "", deadline).await.unwrap_or_default();
+        let is_for_flux = |secret: &Object| {
+            secret.label(GRANTED_FOR) == Some(&artifact_mark(address))
+                && secret.at("data").key(".dockerconfigjson").exists()
+        };
+        let holds_login =
+            |secret: &&Object| is_for_flux(secret) || (secret.label(SECRET_TYPE).is_some() && covers(secret, &url));
+        if let Some(secret) = secrets.iter().find(holds_login) {
+            finding.message = format!("{host} refuses the login in {}: {}", secret.id(), finding.message);
+        }
+    }
 }
 
 struct Grant<'a> {
