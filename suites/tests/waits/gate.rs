@@ -9,10 +9,11 @@ use shakedown_suites::{Sandbox, eventually};
 use crate::cluster::{Cluster, Running, deployment, path, pod_template, rolled_out};
 use crate::proxy::Proxy;
 
-fn gpu_node(cluster: &Cluster, name: &str) -> Value {
-    let gpus = json!({"nvidia.com/gpu": "8"});
+fn node(cluster: &Cluster, name: &str, gpus: u8) -> Value {
+    let labels = json!({"nvidia.com/gpu.present": (gpus > 0).to_string()});
+    let gpus = json!({"nvidia.com/gpu": gpus.to_string()});
     let node = cluster.create(json!({
-        "apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": {"nvidia.com/gpu.present": "true"}},
+        "apiVersion": "v1", "kind": "Node", "metadata": {"name": name, "labels": labels},
         "spec": {"taints": [{"key": "tuning", "effect": "NoSchedule"}]},
         "status": {"capacity": gpus, "allocatable": gpus, "conditions": [{"type": "Ready", "status": "True"}]},
     }));
@@ -23,12 +24,12 @@ fn gpu_node(cluster: &Cluster, name: &str) -> Value {
 #[test]
 fn reboots_and_a_late_node_give_no_early_pass() {
     let cluster = Cluster::bare();
-    let (first, (proxy, sandbox)) = (gpu_node(&cluster, "gpu-1"), Proxy::start(&cluster));
+    let (first, (proxy, sandbox)) = (node(&cluster, "gpu-1", 8), Proxy::start(&cluster));
     cluster.set_status(&cluster.create(deployment("default", "web")), rolled_out(1));
     let flags = "--gpu-nodes 2 --gpus-per-node 8 --startup-taint tuning --hold 5s --timeout 2m --output json";
     let running = Running::start(&sandbox, &format!("gate {flags}"));
     proxy.until_watching("nodes");
-    gpu_node(&cluster, "gpu-2");
+    node(&cluster, "gpu-2", 8);
     // The node reads Ready throughout. It reboots until two reboots have fallen inside a hold.
     let mut boots = 0..;
     eventually("two reboots", || {
@@ -36,10 +37,10 @@ fn reboots_and_a_late_node_give_no_early_pass() {
         (sandbox.read("stderr").matches("gpu-1 rebooted").count() >= 2).then_some(())
     });
     let joined = Instant::now();
-    gpu_node(&cluster, "gpu-3");
+    node(&cluster, "late", 0);
     let restarts = running.end().exits(0).json()["restarts"].to_string();
     assert!(joined.elapsed() >= Duration::from_secs(5));
-    assert!(restarts.contains("gpu-3 joined"), "{restarts}");
+    assert!(restarts.contains("Node/late joined"), "{restarts}");
 }
 
 #[test]
