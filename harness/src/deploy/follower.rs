@@ -1,11 +1,12 @@
 //! Watching the stack itself while a deployer installs it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use itertools::Itertools;
 use tokio::sync::watch;
 
 use super::argocd::{Lag, Lagging};
+use super::installed;
 use super::timeline::Timeline;
 use crate::bundle::Bundle;
 use crate::bundle::render::Declared;
@@ -21,6 +22,8 @@ pub struct Follower<'a> {
     kinds: Vec<GroupKind>,
     timeline: Timeline,
     retried: HashSet<&'a str>,
+    /// The hooks that Argo CD has run, as `Kind/name`. Its status keeps only those of the last operation.
+    pub hooks: BTreeSet<String>,
     log: &'a Log,
 }
 
@@ -36,7 +39,15 @@ impl<'a> Follower<'a> {
             .chain([kinds::JOB, kinds::NODE, kinds::RESOURCE_SLICE, kinds::SECRET])
             .unique()
             .collect();
-        Self { bundle, declared, kinds, timeline: Timeline::new(declared, from_start), retried: HashSet::new(), log }
+        Self {
+            bundle,
+            declared,
+            kinds,
+            timeline: Timeline::new(declared, from_start),
+            retried: HashSet::new(),
+            hooks: BTreeSet::new(),
+            log,
+        }
     }
 
     /// What is wrong with the objects that have been applied so far. A deployer would wait for them until its timeout.
@@ -77,6 +88,7 @@ impl Onlooker for Follower<'_> {
     fn look(&mut self, snapshot: &Snapshot) -> Vec<Finding> {
         self.timeline.advance(snapshot).into_iter().for_each(|event| self.log.record(event));
         for (id, component) in &self.bundle.awaited {
+            self.hooks.extend(snapshot.get(id).into_iter().flat_map(installed::argocd_hooks));
             if let (Some(component), Some(reason)) = (component, snapshot.get(id).and_then(retry_reason))
                 && self.retried.insert(component)
             {

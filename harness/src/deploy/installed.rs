@@ -24,7 +24,7 @@ pub struct Installed {
     /// The components for which that list is known to be whole.
     whole: BTreeSet<String>,
     /// The hooks that ran, as `Kind/name`.
-    pub hooks: Vec<String>,
+    pub hooks: BTreeSet<String>,
 }
 
 impl Installed {
@@ -62,23 +62,17 @@ impl Installed {
     }
 
     fn add_application(&mut self, component: &str, application: &Object) {
-        let id = |entry: Field| {
-            GroupKind::new(entry.key("group").text(), entry.key("kind").text())
-                .id(entry.key("namespace").text(), entry.key("name").text())
-        };
         let resources = application.at("status.resources").items();
         let kept = resources.filter(|entry| !entry.key("hook").is_true() && !entry.key("requiresPruning").is_true());
         self.objects
             .entry(component.into())
             .or_default()
-            .extend(kept.map(id).filter(|id| id.kind != kinds::APPLICATION));
+            .extend(kept.map(listed_id).filter(|id| id.kind != kinds::APPLICATION));
         // Argo CD leaves out the kinds that its settings exclude, and those must not be taken for unrendered.
         if !application.condition("ExcludedResourceWarning").exists() {
             self.whole.insert(component.into());
         }
-        let results = application.at("status.operationState.syncResult.resources").items();
-        self.hooks
-            .extend(results.filter(|result| result.key("hookType").exists()).map(|result| id(result).to_string()));
+        self.hooks.extend(argocd_hooks(application));
     }
 
     fn add_release(&mut self, component: &str, namespace: &str, record: &helm_state::Record) -> Result<()> {
@@ -127,6 +121,18 @@ impl Installed {
         }
         Ok((expected.into_iter().chain(installed).unique_by(|expected| expected.id.clone()).collect(), unrendered))
     }
+}
+
+/// The object that an entry of an Application's status names.
+fn listed_id(entry: Field) -> ObjectId {
+    let text = |key| entry.key(key).text();
+    GroupKind::new(text("group"), text("kind")).id(text("namespace"), text("name"))
+}
+
+/// The hooks of an Application's last operation, as `Kind/name`.
+pub(super) fn argocd_hooks(application: &Object) -> impl Iterator<Item = String> {
+    let results = application.at("status.operationState.syncResult.resources").items();
+    results.filter(|result| result.key("hookType").exists()).map(|result| listed_id(result).to_string())
 }
 
 /// Takes the namespace off each object whose kind, by the cluster's word, has none.

@@ -24,6 +24,9 @@ const SLOW_POLL: Duration = Duration::from_secs(15);
 const OVERDUE: Duration = Duration::from_secs(4);
 /// After this many failures to resume, the revision itself may be the trouble.
 const RESUME_TRIES: u32 = 4;
+/// How often, and how soon, to ask again for a kind that the server has only begun to serve.
+const WARM_UP_TRIES: u32 = 20;
+const WARM_UP_PAUSE: Duration = Duration::from_millis(50);
 
 /// How a kind is read.
 #[derive(Clone, Debug, PartialEq)]
@@ -124,6 +127,12 @@ impl Feed {
             failures += 1;
             let (change, least, most) = match outcome {
                 Ok(()) => (None, Duration::ZERO, LONGEST_RETRY),
+                // A new kind's cache is still filling. The watch goes on from the same place, so nothing is missed.
+                Err(Halt::Failed(Attempt::Again { cause, .. }))
+                    if cause.contains("storage is (re)initializing") && failures <= WARM_UP_TRIES =>
+                {
+                    (None, Duration::ZERO, WARM_UP_PAUSE)
+                }
                 Err(Halt::Failed(Attempt::Again { cause, not_before })) => {
                     if cause == SILENT {
                         self.alarm.notify_waiters();

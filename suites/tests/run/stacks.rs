@@ -53,6 +53,11 @@ spec:
   volumeClaimTemplates:
     - metadata: {name: data}
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata: {name: migrate, annotations: {helm.sh/hook: pre-upgrade}}
+spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: example.com/migrate:1}]}}}
 {{- if lookup "v1" "Namespace" "" "default" }}
 ---
 apiVersion: v1
@@ -87,6 +92,10 @@ metadata: {name: unseen}
         json!({"object": "ConfigMap/seen", "namespace": "app", "path": ".data.cluster", "values": values})
     );
     assert_eq!((&unseen["object"], &unseen["path"]), (&json!("ConfigMap/unseen"), &json!(".")));
+    assert_eq!(
+        report["parity"]["notes"],
+        json!(["The hook Job/migrate ran under argocd, and not under helmfile, flux."])
+    );
     let inventory = sandbox.read("run/argocd/inventory.json");
     assert!(inventory.contains(&script.replace("${WHO}", "me")), "{inventory}");
     assert!(

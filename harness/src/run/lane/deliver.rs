@@ -69,7 +69,7 @@ impl Lane<'_> {
         let gate = async |deadline: &Deadline| {
             let installed = Installed::read(&deployment, deadline).await?;
             let (expected, unrendered) = installed.expected(declared, api, deadline).await?;
-            *hooks = installed.hooks;
+            *hooks = installed.hooks.union(&follower.hooks).cloned().collect();
             let rules = rules.insert(Rules {
                 policy: plan.config.policy,
                 gate: plan.config.gate.clone(),
