@@ -3,6 +3,7 @@
 pub mod catalog;
 pub mod charts;
 pub mod components;
+mod fingerprint;
 pub mod foreign;
 pub mod generate;
 pub mod helm;
@@ -12,5 +13,6 @@ mod stack;
 pub mod tree;
 mod types;
 
+pub use fingerprint::fingerprint;
 pub use stack::{Stack, address};
 pub use types::{Bundle, Content, Entry, Release};

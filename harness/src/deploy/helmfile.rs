@@ -244,15 +244,16 @@ impl Onlooker for WhileRunning<'_, '_> {
         self.follower.look(snapshot);
         let mut findings = self.follower.workload_findings(snapshot);
         let newest = helm_state::newest(snapshot.of_kind(&kinds::SECRET));
-        let has_failed = |id: &&ReleaseId| {
-            newest.get(*id).is_some_and(|revision| revision.status == "failed" && self.is_new(id, revision))
+        let is_now = |id: &ReleaseId, status| {
+            newest.get(id).is_some_and(|revision| revision.status == status && self.is_new(id, revision))
         };
         let failed = |id: &ReleaseId| Finding {
             namespace: id.0.clone(),
             ..Finding::about(subject(id), State::Fail, RELEASE_FAILED, "the release failed")
         };
-        findings.extend(self.releases.iter().filter(has_failed).map(failed));
-        findings.push(Reason::Progressing.about("Deployer/helmfile", "helmfile is still running"));
+        findings.extend(self.releases.iter().filter(|id| is_now(id, "failed")).map(failed));
+        let (done, all) = (self.releases.iter().filter(|id| is_now(id, "deployed")).count(), self.releases.len());
+        findings.push(Reason::Progressing.about("Deployer/helmfile", format!("{done} of {all} releases are deployed")));
         findings
     }
 }

@@ -8,12 +8,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::check::{Checked, with_needs};
 use super::{Request, Site};
 use crate::bundle::generate::Names;
-use crate::bundle::{Content, Release, Stack, tree};
+use crate::bundle::{Stack, fingerprint};
 use crate::config::{Plan, Span};
 use crate::deadline::Deadline;
 use crate::error::{Context, Error, Result};
@@ -249,28 +248,4 @@ impl Target {
         }
         check::online(&stack, &BTreeMap::new(), log, deadline).await.map(|()| stack)
     }
-}
-
-fn fingerprint<'a>(releases: impl IntoIterator<Item = &'a Release>) -> Result<String> {
-    let mut hash = Sha256::new();
-    for release in releases.into_iter().sorted_by_key(|release| &release.name) {
-        hash.update(files::to_json(&[&release.name, &release.namespace]));
-        match release.content.clone() {
-            Content::Chart { path, values, .. } => {
-                hash.update(files::to_json(&values));
-                for file in tree::files(&path, None, |_| false)? {
-                    hash.update(file.as_os_str().as_encoded_bytes());
-                    hash.update(std::fs::read(path.join(&file)).or_bad_file(file)?);
-                }
-            }
-            Content::Manifests(mut objects) => {
-                // A lane fills in the namespaces that the files leave out.
-                let metadata = objects.iter_mut().filter_map(|object| object["metadata"].as_object_mut());
-                metadata.for_each(|metadata| _ = metadata.remove("namespace"));
-                hash.update(files::to_json(&objects));
-            }
-            Content::RemoteChart { .. } => {}
-        }
-    }
-    Ok(hex::encode(hash.finalize()))
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
-use crate::bundle::{self, Content, Stack, tree};
+use crate::bundle::{self, Stack};
 use crate::config::{Choice, Plan, Source};
 use crate::deadline::Deadline;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::model::{ClusterType, Deployer, Happened, LaneInfo};
 use crate::tools::Tools;
@@ -125,24 +125,13 @@ pub(super) fn cluster_request(plan: &Plan, id: String, deployers: Vec<Deployer>,
     cluster::Request { id, name: &plan.config.name, spec: &plan.config.cluster, dir: &plan.dir, deployers, keep }
 }
 
-/// A digest of the config and of everything that its components install. Charts are private copies by now.
+/// A digest of the config and of what it installs. A bundle's command may write other bytes each time, so its output is left out.
 pub(super) fn fingerprint(stack: &Stack) -> Result<String> {
-    let mut hash = Sha256::new();
-    hash.update(files::to_json(&stack.plan.config));
-    let own = stack.plan.deployers.first().filter(|_| stack.plan.config.bundle.is_none());
-    for release in own.iter().flat_map(|deployer| &stack.contents(**deployer).releases) {
-        match &release.content {
-            Content::Chart { path, values, .. } => {
-                hash.update(files::to_json(values));
-                for file in tree::files(path, None, |_| false)? {
-                    hash.update(file.as_os_str().as_encoded_bytes());
-                    hash.update(std::fs::read(path.join(&file)).or_bad_file(file)?);
-                }
-            }
-            other => hash.update(files::to_json(other)),
-        }
-    }
-    Ok(format!("sha256:{}", hex::encode(hash.finalize())))
+    let config = &stack.plan.config;
+    let is_fixed = config.bundle.as_ref().is_none_or(|bundle| bundle.command.is_empty());
+    let deployer = stack.plan.deployers.first().filter(|_| is_fixed);
+    let releases = bundle::fingerprint(deployer.iter().flat_map(|deployer| &stack.contents(**deployer).releases))?;
+    Ok(format!("sha256:{}", hex::encode(Sha256::digest(files::to_json(config) + &releases))))
 }
 
 /// Refuses to go on with a stack other than the one that the run started with.

@@ -59,6 +59,9 @@ impl Lane<'_> {
         let sees_install = !phases.is_done(Phase::Install);
         // A later process would log each component again, at the wrong time.
         let (silent, is_synced) = (Log::silent(), phases.is_done(Phase::Sync));
+        if !sees_install && !is_synced && target.deployer != Deployer::Helmfile {
+            log.note("the run was paused while the deployer worked, so the install order is not proven");
+        }
         let mut follower = Follower::new(&bundle, declared, sees_install, if is_synced { &silent } else { log });
         *rules = Some(deployment.install_rules());
         phases
