@@ -105,7 +105,12 @@ impl Trial {
         if let Injected::Replaced(mut process) = injected {
             let _ = process.kill().and_then(|()| process.wait());
         }
-        violations.extend(leftovers(&sandbox));
+        if matches!(self.fault, Fault::Signal(nix::sys::signal::SIGKILL)) {
+            // Processes must end unaided. The cluster's record is meant to stay, for a sweep to find.
+            violations.extend(settled(|| processes_left(&sandbox)));
+            sandbox.run("cluster sweep --delete");
+        }
+        violations.extend(settled(|| [processes_left(&sandbox), files_left(&sandbox)].concat()));
         // Whatever is left could hold the harness's pipes open.
         for (pid, _) in sandbox.processes() {
             Fault::Signal(nix::sys::signal::SIGKILL).inject(&sandbox, pid);
@@ -206,14 +211,22 @@ fn events(sandbox: &Sandbox) -> Vec<Value> {
     log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
 }
 
-fn leftovers(sandbox: &Sandbox) -> Vec<String> {
-    let left = || {
-        let processes = sandbox.processes().into_iter().map(|(_, line)| format!("a process is left: {line:.100}"));
-        let under =
-            |folder, depth| walkdir::WalkDir::new(sandbox.path(folder)).min_depth(depth).max_depth(depth).into_iter();
-        let files = under("tmp", 1).chain(under("state", 2)).flatten();
-        processes.chain(files.map(|file| format!("{} is left", file.path().display()))).collect::<Vec<_>>()
-    };
+fn processes_left(sandbox: &Sandbox) -> Vec<String> {
+    sandbox.processes().into_iter().map(|(_, line)| format!("a process is left: {line:.100}")).collect()
+}
+
+fn files_left(sandbox: &Sandbox) -> Vec<String> {
+    let under =
+        |folder, depth| walkdir::WalkDir::new(sandbox.path(folder)).min_depth(depth).max_depth(depth).into_iter();
+    under("tmp", 1)
+        .chain(under("state", 2))
+        .flatten()
+        .map(|file| format!("{} is left", file.path().display()))
+        .collect()
+}
+
+/// What is still left once there has been time for it to go.
+fn settled(left: impl Fn() -> Vec<String>) -> Vec<String> {
     let start = Instant::now();
     while !left().is_empty() && start.elapsed() < SETTLING {
         std::thread::sleep(10 * POLL);
