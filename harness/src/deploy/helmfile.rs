@@ -62,8 +62,6 @@ pub async fn install(
         .args(["--no-color", "sync"])
         .args(context.map(|name| format!("--kube-context={name}")))
         .args(origin.map(|origin| format!("--description={origin}")))
-        // It copies every values file there, and a killed helmfile would leave them.
-        .env("TMPDIR", home.path())
         .envs([("GOGC", "off"), ("GOMEMLIMIT", "1GiB")])
         .dir(&deployment.bundle.dir)
         .log(deployment.folder.join("helmfile.log"));

@@ -73,6 +73,8 @@ impl Tools {
 
     /// Helm, or a program that runs it, with its folders under `home` and none of the user's Helm or kube settings.
     pub fn helm_like(&self, tool: Tool, home: &Path, kubeconfig: Option<&Path>) -> Command {
+        // Helm makes its other folders itself, and says so if this one could not be made.
+        let _ = std::fs::create_dir_all(home);
         let settings = std::env::vars_os().map(|(name, _)| name).filter(|name| {
             name.to_str().is_some_and(|name| name.starts_with("HELM_") || name.starts_with("HELMFILE_"))
         });
@@ -84,6 +86,8 @@ impl Tools {
             .env("HELMFILE_CACHE_HOME", home.join("helmfile"))
             .env("HELMFILE_UPGRADE_NOTICE_DISABLED", "true")
             .env("KUBECACHEDIR", home.join("kube"))
+            // helmfile copies every values file there, and would leave them if it were killed.
+            .env("TMPDIR", home)
             .env("KUBECONFIG", kubeconfig.unwrap_or(Path::new("/dev/null")))
     }
 }

@@ -61,7 +61,8 @@ impl Local {
         Tools::get(&spec.tools(), log, deadline).await?;
         spec.disclose(log);
         let dir = std::path::absolute(dir).or_cannot("resolve the cluster's folder")?;
-        let command = Command::of_self()?.arg("host").arg(&dir).log(dir.join(HOST_LOG));
+        // Whatever the host runs may be killed, and must leave its temporary files where they go with the cluster.
+        let command = Command::of_self()?.arg("host").arg(&dir).env("TMPDIR", &dir).log(dir.join(HOST_LOG));
         fs::create_dir_all(&dir)
             .and_then(|()| fs::set_permissions(&dir, fs::Permissions::from_mode(0o700)))
             .or_cannot(format_args!("make {}", dir.display()))?;

@@ -11,6 +11,7 @@ use crate::deadline::{Attempt, Deadline};
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::model::{Object, kinds};
+use crate::process::Scratch;
 use crate::tools::{Tool, Tools};
 use crate::yaml;
 
@@ -63,9 +64,11 @@ async fn namespace(api: &Api, deadline: &Deadline) -> Result<String> {
 async fn install(with_watcher: bool, api: &Api, log: &Log, deadline: &Deadline) -> Result<()> {
     let placement = Placement::find("Flux", api, deadline).await?;
     log.progress("installing Flux");
+    let scratch = Scratch::new()?;
     let exported = Tools::get(&[Tool::Flux], log, deadline)
         .await?
         .command(Tool::Flux)
+        .env("TMPDIR", scratch.path())
         .args(["install", "--export", "--components=source-controller,kustomize-controller,helm-controller"])
         .flag("namespace", NAMESPACE)
         .args(with_watcher.then_some("--components-extra=source-watcher"))
