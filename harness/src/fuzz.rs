@@ -225,7 +225,7 @@ fn a_mutated_snapshot_is_judged_or_refused_and_never_passes() {
     let mut rules = Rules::new(Scope::Everything { namespace: None });
     rules.revision = Some("sha256:0123456789abcdef".into());
     // No mutation can make a second node.
-    rules.gate.gpus = Some(crate::config::gate::Gpus::new(2, 8));
+    rules.gate.require_gpus(2, 8);
     survives(SNAPSHOT, 1500, |text| {
         let mut saved = Saved::default();
         let read = saved.add(text, Path::new("f.yaml"));

@@ -5,7 +5,6 @@ use std::io::Read;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use super::Api;
 use crate::deadline::Deadline;
@@ -22,8 +21,9 @@ pub struct Release {
     pub namespace: String,
     pub version: u64,
     pub info: Info,
+    pub manifest: String,
+    pub hooks: Vec<Hook>,
     chart: Chart,
-    hooks: Option<Vec<Hook>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -56,9 +56,17 @@ struct File {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct Hook {
-    kind: String,
-    name: String,
+pub struct Hook {
+    pub kind: String,
+    pub name: String,
+    pub last_run: HookRun,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct HookRun {
+    /// Empty for a hook that has not run.
+    pub phase: String,
 }
 
 impl Release {
@@ -79,7 +87,7 @@ impl Release {
         if *object.kind() == kinds::CRD {
             return self.chart.files.iter().flatten().filter(|file| file.name.starts_with("crds/")).any(defines);
         }
-        self.hooks.iter().flatten().any(is_hook)
+        self.hooks.iter().any(is_hook)
     }
 
     /// A record that does not decode still has its labels.
@@ -103,8 +111,8 @@ pub async fn releases(api: &Api, namespace: Option<&str>, labels: &str, deadline
     Ok(secrets.iter().map(Release::of).sorted_by_key(order).collect())
 }
 
-/// The parts of a revision's record that `T` names.
-pub fn record<T: DeserializeOwned>(secret: &Object) -> Result<T> {
+/// The revision that a Secret holds.
+pub fn record(secret: &Object) -> Result<Release> {
     let reading = format!("read Helm's record {}", secret.id());
     // Helm encodes its gzip in base64, and the Secret encodes that again.
     let stored = BASE64_STANDARD.decode(secret.at("data.release").text()).or_cannot(&reading)?;

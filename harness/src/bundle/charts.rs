@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use super::helm::Helm;
 use super::tree;
+use crate::config::Plan;
 use crate::config::registry::Registry;
 use crate::deadline::Deadline;
 use crate::error::{Context, Error, Problem, Result};
@@ -49,7 +49,11 @@ struct Dependency {
     repository: Option<String>,
 }
 
-impl Stager<'_> {
+impl<'a> Stager<'a> {
+    pub fn new(plan: &'a Plan, helm: &'a Helm, log: &'a Log, deadline: &'a Deadline) -> Self {
+        Self { helm, registry: plan.config.registry.as_ref().map(|registry| (registry, &*plan.dir)), log, deadline }
+    }
+
     /// Puts a chart folder or archive, with its dependencies, in `to`. The user's own files are never written to.
     pub async fn stage(&self, chart: &Path, to: &Path) -> Result<()> {
         self.stage_nested(chart, to, 0).await
@@ -110,9 +114,7 @@ impl Stager<'_> {
             repo => (remote.chart.to_owned(), repo),
         };
         let cache = files::cache_dir()?.join("charts");
-        let cached = cache
-            .join(hex::encode(Sha256::digest(format!("{chart} {repo:?} {:?}", remote.version))))
-            .with_extension("tgz");
+        let cached = cache.join(files::sha256(format!("{chart} {repo:?} {:?}", remote.version))).with_extension("tgz");
         let is_range =
             remote.version.is_some_and(|version| semver::Version::parse(version.trim_start_matches('v')).is_err());
         if cached.is_file() && !is_range {

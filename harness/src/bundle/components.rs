@@ -56,14 +56,12 @@ fn nearest(missing: &Path) -> String {
 
 /// Reads every component, with its chart staged under `work`. All bad input is reported at once.
 pub async fn releases(plan: &Plan, helm: &Helm, work: &Path, log: &Log, deadline: &Deadline) -> Result<Vec<Release>> {
-    let registry = plan.config.registry.as_ref().map(|registry| (registry, plan.dir.as_path()));
-    let stager = Stager { helm, registry, log, deadline };
+    let stager = Stager::new(plan, helm, log, deadline);
     let read = async |(index, component): (usize, &Component)| {
         let content = content(plan, component, &stager, &work.join(&component.name)).await;
         let content = content
             .map_err(|error| error.placed(|message| plan.source.problem(&format!("components.{index}"), message)))?;
-        let Component { name, needs, policy, .. } = component.clone();
-        Ok(Release { name, namespace: component.namespace().into(), needs, policy, content })
+        Ok(release(component, content))
     };
     Error::gather(
         futures::stream::iter(plan.config.components.iter().enumerate())
@@ -83,6 +81,12 @@ async fn content(plan: &Plan, component: &Component, stager: &Stager<'_>, to: &P
         return Ok(Content::Manifests(objects));
     }
     let values = Error::gather(component.values.iter().map(|file| values(plan, &plan.dir.join(file))))?.concat();
+    stage_chart(plan, component, stager, to).await?;
+    Ok(Content::Chart { path: to.into(), helm_name: component.name.clone(), values })
+}
+
+/// Puts a component's chart in `to`, from wherever it is.
+pub async fn stage_chart(plan: &Plan, component: &Component, stager: &Stager<'_>, to: &Path) -> Result<()> {
     let source = match component.remote_chart() {
         Some(chart) => {
             let (repo, version) = (component.repo.as_deref(), component.version.as_deref());
@@ -90,8 +94,12 @@ async fn content(plan: &Plan, component: &Component, stager: &Stager<'_>, to: &P
         }
         None => plan.dir.join(component.chart.as_deref().unwrap_or_default()),
     };
-    stager.stage(&source, to).await?;
-    Ok(Content::Chart { path: to.into(), helm_name: component.name.clone(), values })
+    stager.stage(&source, to).await
+}
+
+pub fn release(component: &Component, content: Content) -> Release {
+    let Component { name, needs, policy, .. } = component.clone();
+    Release { name, namespace: component.namespace().into(), needs, policy, content }
 }
 
 /// The documents of a values file, with the plan's variables expanded.

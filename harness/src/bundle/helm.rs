@@ -5,10 +5,11 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::catalog::KUBERNETES_VERSION;
+use super::manifests::unlisted;
 use crate::deadline::Deadline;
 use crate::error::{Context, Result};
 use crate::log::Log;
-use crate::process::{Command, Scratch};
+use crate::process::{Command, Output, Scratch};
 use crate::tools::{Tool, Tools};
 use crate::yaml;
 
@@ -19,6 +20,7 @@ pub struct Helm {
 }
 
 /// One `helm template`.
+#[derive(Clone, Copy)]
 pub struct Template<'a> {
     pub chart: &'a Path,
     pub release: &'a str,
@@ -35,29 +37,37 @@ impl Helm {
     }
 
     pub fn command(&self) -> Command {
-        // A Helm process is too short-lived for garbage collection to pay.
-        self.tools.helm_like(Tool::Helm, self.home.path(), None).env("GOGC", "off").env("GOMEMLIMIT", "1GiB")
+        self.tools.helm_like(Tool::Helm, self.home.path(), None)
     }
 
     /// The chart's objects, with its CRDs and hooks but not its tests. The inner error is why it does not render.
     pub async fn template(&self, template: &Template<'_>, deadline: &Deadline) -> Result<Result<Vec<Value>, String>> {
+        let output = self.run_template(template, &["--include-crds"], deadline).await?;
+        Ok(match output.status.code() {
+            Some(0) => yaml::documents(&output.stdout, Path::new("rendered output"))
+                .map(|documents| documents.into_iter().flat_map(unlisted).collect())
+                .map_err(|problem| problem.to_string()),
+            Some(1) => Err(without_hints(&output.complaint())),
+            _ => return output.checked().map(Err),
+        })
+    }
+
+    pub async fn run_template(&self, template: &Template<'_>, flags: &[&str], deadline: &Deadline) -> Result<Output> {
         let chart = std::path::absolute(template.chart).or_bad_file(template.chart)?;
-        let command = (self.command().args(["template", "--include-crds", "--skip-tests", "--values=-"]))
+        let command = (self.command().args(["template", "--skip-tests", "--values=-"]).args(flags))
             .flag("namespace", template.namespace)
             .flag("kube-version", KUBERNETES_VERSION)
             .args(template.api_versions.iter().map(|api| format!("--api-versions={api}")))
             .args(["--", template.release])
             .arg(chart)
             .stdin(to_inert_json(&merge_values(template.values)));
-        let output = command.output(deadline).await?;
-        Ok(match output.status.code() {
-            Some(0) => {
-                yaml::documents(&output.stdout, Path::new("rendered output")).map_err(|problem| problem.to_string())
-            }
-            Some(1) => Err(without_hints(&output.complaint())),
-            _ => return output.checked().map(Err),
-        })
+        command.output(deadline).await
     }
+}
+
+/// How many renders keep every core busy.
+pub fn renders_at_once() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from) + 1
 }
 
 /// The flags with which Helm reaches a registry.

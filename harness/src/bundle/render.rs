@@ -1,7 +1,6 @@
 //! The objects that a bundle's releases declare, found offline.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::num::NonZero;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -11,8 +10,8 @@ use regex::bytes::Regex;
 use serde_json::Value;
 
 use super::catalog::Catalog;
-use super::helm::{Helm, Template};
-use super::{Content, Release, manifests, tree};
+use super::helm::{Helm, Template, renders_at_once};
+use super::{Content, Release, tree};
 use crate::config::Plan;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
@@ -66,8 +65,9 @@ pub async fn render(plan: &Plan, releases: &mut [Release], helm: &Helm, deadline
                 objects.or_else(|error| if is_blocked && !failures.is_empty() { Ok(Vec::new()) } else { Err(error) }),
             )
         };
-        let at_once = std::thread::available_parallelism().map_or(1, NonZero::get) + 1;
-        for (name, objects) in futures::stream::iter(level).map(render).buffered(at_once).collect::<Vec<_>>().await {
+        for (name, objects) in
+            futures::stream::iter(level).map(render).buffered(renders_at_once()).collect::<Vec<_>>().await
+        {
             match objects {
                 Ok(objects) => drop(rendered.insert(name, objects)),
                 Err(error) => failures.push(error),
@@ -113,16 +113,10 @@ async fn objects_of(
     api_versions.extend(component.iter().flat_map(|(_, component)| component.api_versions.clone()));
     let template =
         Template { chart, release: helm_name, namespace: &release.namespace, values, api_versions: &api_versions };
-    match helm.template(&template, deadline).await? {
-        Ok(documents) => Ok(documents.into_iter().flat_map(manifests::unlisted).collect()),
-        Err(complaint) => {
-            let path = component.map_or("bundle".into(), |(index, _)| format!("components.{index}.chart"));
-            Err(plan
-                .source
-                .problem(&path, format!("the chart of `{}` does not render: {complaint}", release.name))
-                .into())
-        }
-    }
+    helm.template(&template, deadline).await?.map_err(|complaint| {
+        let path = component.map_or("bundle".into(), |(index, _)| format!("components.{index}.chart"));
+        plan.source.problem(&path, format!("the chart of `{}` does not render: {complaint}", release.name)).into()
+    })
 }
 
 fn is_hook(object: &Object) -> bool {

@@ -3,7 +3,6 @@ use std::path::PathBuf;
 use super::shared::{self, ConfigArgs, LaneArgs};
 use crate::bundle::generate::Target;
 use crate::bundle::{self, Stack, tree};
-
 use crate::deadline::Deadline;
 use crate::error::{Error, Problem, Result};
 use crate::model::Deployer;
@@ -43,7 +42,7 @@ impl Args {
         let deadline = Deadline::on_signal()?.within(plan.config.budget.check.0);
         let stack = Stack::read(plan, &run_id, &log, &deadline).await?;
         let address = bundle::address(&stack.plan, None, deployer, &run_id, deployer.name());
-        let reference = format!("oci://{}:{}", address.push, address.tag);
+        let reference = format!("oci://{address}");
         let target = Target { unordered: self.unordered, ..stack.target(deployer, address) };
         tree::copy_all(&stack.bundle(&target, deployer.name(), &log, &deadline).await?.dir, &self.to)?;
         if stack.plan.config.registry.is_none() && deployer != Deployer::Helmfile {

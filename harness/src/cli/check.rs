@@ -97,7 +97,7 @@ impl Checked {
         };
         let lane = |lane: crate::model::LaneInfo| {
             let address = bundle::address(plan, None, lane.deployer, run_id, &lane.name);
-            let bundle = config.registry.as_ref().map(|_| format!("oci://{}:{}", address.push, address.tag));
+            let bundle = config.registry.as_ref().map(|_| format!("oci://{address}"));
             Lane { deployer: lane.deployer, emulated: lane.emulated, bundle }
         };
         let is_made_to_order = !matches!(config.cluster.kind, ClusterType::Existing | ClusterType::Command);

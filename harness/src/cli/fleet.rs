@@ -7,7 +7,6 @@ use crate::error::{Problem, Result};
 use crate::fleet::Request;
 use crate::fleet::check::{Checked, check};
 use crate::fleet::rollout::{Rollout, Saved};
-use crate::log::Log;
 use crate::model::ClusterType;
 use crate::run::{self, Conclusion, console, folder};
 use crate::{files, report};
@@ -165,7 +164,7 @@ async fn planned(request: &Request, signals: &Deadline) -> Result<Rollout> {
 }
 
 async fn checked(request: &Request, signals: &Deadline) -> Result<Checked> {
-    let checked = check(request, &Log::new(Vec::new(), vec![console::progress()]), signals).await;
+    let checked = check(request, &shared::console_log(), signals).await;
     console::clear();
     checked
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::shared::NodeArgs;
 use super::wait::WaitArgs;
 use crate::Wait;
 use crate::error::Result;
@@ -21,22 +22,15 @@ pub struct Args {
     /// One of the config's environments
     #[arg(long, value_name = "NAME", requires = "config")]
     env: Option<String>,
-    /// The number of GPU nodes
-    #[arg(long, value_name = "N", requires = "gpus_per_node", value_parser = clap::value_parser!(u32).range(1..))]
-    gpu_nodes: Option<u32>,
-    /// The number of GPUs that each must offer
-    #[arg(long, value_name = "M", requires = "gpu_nodes", value_parser = clap::value_parser!(u32).range(1..))]
-    gpus_per_node: Option<u32>,
-    /// A taint that must be gone from every node; may be repeated
-    #[arg(long, value_name = "KEY[=VALUE]")]
-    startup_taint: Vec<String>,
+    #[command(flatten)]
+    nodes: NodeArgs,
     #[command(flatten)]
     wait: WaitArgs,
 }
 
 impl Args {
     pub async fn run(self) -> Result<u8> {
-        let gate = match &self.config {
+        let mut gate = match &self.config {
             Some(config) => Wait::gate_of(config, self.env.as_deref())?,
             None => {
                 let gate = Wait::gate();
@@ -44,8 +38,7 @@ impl Args {
                 gate.hold(hold)
             }
         };
-        let census = self.gpu_nodes.zip(self.gpus_per_node);
-        let gate = census.into_iter().fold(gate, |gate, (nodes, per_node)| gate.gpus(nodes, per_node));
-        self.wait.run(self.startup_taint.into_iter().fold(gate, Wait::startup_taint)).await
+        self.nodes.add_to(&mut gate.rules.gate);
+        self.wait.run(gate).await
     }
 }

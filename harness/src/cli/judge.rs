@@ -2,8 +2,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::shared::OutputArgs;
-use crate::config::gate::Gpus;
+use super::shared::{NodeArgs, OutputArgs};
 use crate::error::{Context, Result};
 use crate::files;
 use crate::judge::{Rules, Saved, Scope};
@@ -30,15 +29,8 @@ pub struct Args {
     /// Which Argo CD states count as installed [default: strict]
     #[arg(long, value_enum)]
     policy: Option<Policy>,
-    /// The number of GPU nodes
-    #[arg(long, value_name = "N", requires = "gpus_per_node", value_parser = clap::value_parser!(u32).range(1..))]
-    gpu_nodes: Option<u32>,
-    /// The number of GPUs on each of them
-    #[arg(long, value_name = "M", requires = "gpu_nodes", value_parser = clap::value_parser!(u32).range(1..))]
-    gpus_per_node: Option<u32>,
-    /// A taint, as KEY or KEY=VALUE, that a node carries until it is fit for work; may be repeated
-    #[arg(long, value_name = "TAINT")]
-    startup_taint: Vec<String>,
+    #[command(flatten)]
+    nodes: NodeArgs,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -58,9 +50,7 @@ impl Args {
         let mut rules = recorded.unwrap_or(Rules::new(Scope::Everything { namespace: None }));
         rules.policy = self.policy.unwrap_or(rules.policy);
         rules.revision = self.revision.or(rules.revision);
-        let census = self.gpu_nodes.zip(self.gpus_per_node).map(|(nodes, each)| Gpus::new(nodes, each));
-        rules.gate.gpus = census.or(rules.gate.gpus);
-        rules.gate.startup_taints.extend(self.startup_taint);
+        self.nodes.add_to(&mut rules.gate);
         Ok(self.output.judgement(&saved.judge(&rules)))
     }
 }

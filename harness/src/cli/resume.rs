@@ -1,7 +1,8 @@
 use std::path::PathBuf;
 
 use super::shared;
-use crate::error::Result;
+use crate::error::{Problem, Result};
+use crate::fleet::rollout;
 use crate::model::Phase;
 use crate::run;
 
@@ -27,12 +28,15 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> Result<u8> {
-        let conclusion = if !self.teardown && self.until.is_none() && crate::fleet::rollout::is_rollout(&self.run_dir) {
-            super::fleet::resume(&self.run_dir).await?
-        } else if self.teardown {
-            run::abandon(&self.run_dir).await?
-        } else {
-            run::resume(&self.run_dir, self.until).await?
+        let conclusion = match (rollout::is_rollout(&self.run_dir), self.teardown) {
+            (true, false) if self.until.is_none() => super::fleet::resume(&self.run_dir).await?,
+            (true, _) => {
+                let message = "a fleet rollout has no phases to stop at, and holds no cluster once it has ended; \
+                    `shakedown cluster sweep` finds what a killed one left";
+                return Err(Problem::new(message).at(&self.run_dir, None).into());
+            }
+            (false, true) => run::abandon(&self.run_dir).await?,
+            (false, false) => run::resume(&self.run_dir, self.until).await?,
         };
         shared::print(&conclusion.summary);
         Ok(conclusion.exit_code)

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use crate::config;
+use crate::config::gate::Gate;
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::model::{ClusterType, Deployer, Judgement};
@@ -62,6 +63,29 @@ fn registry_url(url: &str) -> Result<String, String> {
 /// A log for a command that keeps no run folder.
 pub fn console_log() -> Log {
     Log::new(Vec::new(), vec![run::console::progress()])
+}
+
+/// What the nodes must offer.
+#[derive(clap::Args)]
+pub struct NodeArgs {
+    /// The number of GPU nodes
+    #[arg(long, value_name = "N", requires = "gpus_per_node", value_parser = clap::value_parser!(u32).range(1..))]
+    gpu_nodes: Option<u32>,
+    /// The number of GPUs that each must offer
+    #[arg(long, value_name = "M", requires = "gpu_nodes", value_parser = clap::value_parser!(u32).range(1..))]
+    gpus_per_node: Option<u32>,
+    /// A taint that must be gone from every node; may be repeated
+    #[arg(long, value_name = "KEY[=VALUE]")]
+    startup_taint: Vec<String>,
+}
+
+impl NodeArgs {
+    pub fn add_to(self, gate: &mut Gate) {
+        if let Some((nodes, per_node)) = self.gpu_nodes.zip(self.gpus_per_node) {
+            gate.require_gpus(nodes, per_node);
+        }
+        gate.startup_taints.extend(self.startup_taint);
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::shared::{Format, OutputArgs};
+use super::shared::{Format, OutputArgs, console_log};
 use crate::config::Span;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
-use crate::log::Log;
 use crate::model::{Judgement, Policy};
 use crate::run::console;
 use crate::wait::could_not_tell;
@@ -115,7 +114,7 @@ impl WaitArgs {
         let wait = self.grace.into_iter().fold(wait, |wait, (reason, span)| wait.grace(reason, span.0));
 
         let deadline = Deadline::on_signal()?.within(wait.timeout);
-        let log = Log::new(Vec::new(), vec![console::progress()]);
+        let log = console_log();
         let hold = wait.rules.gate.hold;
         if hold.0 >= wait.timeout && !wait.timeout.is_zero() {
             log.note(format!(

@@ -43,6 +43,11 @@ impl Default for Gate {
 }
 
 impl Gate {
+    /// Sets the numbers of the census, and keeps what it counts.
+    pub fn require_gpus(&mut self, nodes: u32, per_node: u32) {
+        self.gpus = Some(Gpus { nodes, per_node, ..self.gpus.take().unwrap_or_default() });
+    }
+
     /// Every fault in the section.
     pub fn validate(&self) -> Faults {
         let mut faults = Faults::new();
@@ -92,13 +97,6 @@ pub struct Gpus {
     /// Count only the devices that this DRA driver publishes in ResourceSlices.
     #[serde(default)]
     pub dra_driver: Option<String>,
-}
-
-impl Gpus {
-    /// A census of NVIDIA GPUs, however they are offered.
-    pub fn new(nodes: u32, per_node: u32) -> Self {
-        Self { nodes, per_node, ..Self::default() }
-    }
 }
 
 /// A condition of your own: jq filters on a resource, or a command.

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
-
 use crate::api::{Api, helm};
 use crate::deadline::Deadline;
 use crate::error::Result;
@@ -21,35 +19,7 @@ pub struct Revision {
     pub secret: Object,
 }
 
-/// What Helm stored for a revision, less the chart and the values.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Record {
-    pub info: Info,
-    pub manifest: String,
-    pub hooks: Vec<Hook>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Info {
-    pub description: String,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Hook {
-    pub kind: String,
-    pub name: String,
-    pub last_run: HookRun,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct HookRun {
-    /// Empty for a hook that has not run.
-    pub phase: String,
-}
+pub type Record = helm::Release;
 
 /// The newest revision of each release among these Secrets. Their metadata is enough.
 pub fn newest<'a>(secrets: impl IntoIterator<Item = &'a Object>) -> BTreeMap<ReleaseId, Revision> {

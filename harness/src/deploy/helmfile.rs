@@ -52,7 +52,10 @@ pub async fn install(
     let context =
         kube::config::Kubeconfig::read_from(&deployment.kubeconfig).ok().and_then(|config| config.current_context);
     // Helm records no source, so `trace` reads it from the release's description.
-    let path = if deployment.plan.config.bundle.is_some() { file } else { Path::new("components/*/chart") };
+    let is_foreign = deployment.plan.config.bundle.is_some();
+    let path = if is_foreign { file } else { Path::new("charts/*") };
+    // A project made elsewhere may have hooks, whose kubectl needs the whole API documents.
+    let kube_cache = deployment.kube_cache.iter().filter(|_| !is_foreign).map(|dir| ("KUBECACHEDIR", dir));
     let origin = deployment
         .pushed
         .as_ref()
@@ -62,7 +65,7 @@ pub async fn install(
         .args(["--no-color", "sync"])
         .args(context.map(|name| format!("--kube-context={name}")))
         .args(origin.map(|origin| format!("--description={origin}")))
-        .envs([("GOGC", "off"), ("GOMEMLIMIT", "1GiB")])
+        .envs(kube_cache)
         .dir(&deployment.bundle.dir)
         .log(deployment.folder.join("helmfile.log"));
     let mut attempt = 1;

@@ -36,6 +36,8 @@ pub struct Deployment<'a> {
     pub declared: &'a [Declared],
     pub api: &'a Api,
     pub kubeconfig: PathBuf,
+    /// A `KUBECACHEDIR` that has been filled for this cluster.
+    pub kube_cache: Option<PathBuf>,
     /// Where the bundle was pushed, and its digest. helmfile needs neither.
     pub pushed: Option<(Address, String)>,
     /// What a Flux OCIRepository's spec needs to reach the registry.

@@ -12,8 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use crate::bundle::catalog::KUBERNETES_VERSION;
-use crate::bundle::helm::{Helm, Template, merge_values, to_inert_json};
+use crate::bundle::helm::{Helm, Template, merge_values};
 use crate::bundle::tree;
 use crate::deadline::Deadline;
 use crate::error::Result;
@@ -89,14 +88,7 @@ impl Chart {
         let copy = Scratch::new()?;
         tree::copy_all(first.chart, copy.path())?;
         files::write(&copy.path().join(self.driver_path()), self.driver(sets))?;
-        let command = (helm.command().args(["template", "--skip-tests", "--values=-"]))
-            .flag("namespace", first.namespace)
-            .flag("kube-version", KUBERNETES_VERSION)
-            .args(first.api_versions.iter().map(|api| format!("--api-versions={api}")))
-            .args(["--", first.release])
-            .arg(copy.path())
-            .stdin(to_inert_json(sets[0]));
-        let output = command.output(deadline).await?;
+        let output = helm.run_template(&Template { chart: copy.path(), ..*first }, &[], deadline).await?;
         let result = output.stdout.lines().find_map(|line| serde_json::from_str(line.strip_prefix(RESULT)?).ok());
         Ok(match result {
             Some(other_crds) if output.status.success() => Batch::Rendered { other_crds },

@@ -5,6 +5,7 @@ pub mod check;
 mod names;
 mod occupied;
 pub mod present;
+mod reader;
 mod render;
 pub mod rollout;
 

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::check::Checked;
 use super::{Flaw, Request, Site};
 use crate::api::Api;
+use crate::bundle::manifests::unlisted;
 use crate::cluster::{self, Cluster};
 use crate::config::Plan;
 use crate::deadline::Deadline;
@@ -25,7 +26,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub async fn check(checked: &mut Checked, request: &Request, log: &Log, deadline: &Deadline) -> Result<()> {
     let (stack, is_partial) = (checked.source.config.name.clone(), request.component.is_some());
     for file in &request.applications {
-        let saved = saved(&yaml::documents(&files::read_text(file)?, file)?);
+        let saved = saved(yaml::documents(&files::read_text(file)?, file)?);
         let place = file.display().to_string();
         checked.sites.iter_mut().for_each(|site| compare(site, &saved, &place, &stack, is_partial));
     }
@@ -51,12 +52,9 @@ pub async fn check(checked: &mut Checked, request: &Request, log: &Log, deadline
     Ok(())
 }
 
-fn saved(documents: &[Value]) -> Vec<Object> {
-    let items = documents.iter().flat_map(|it| it["items"].as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
-    items
-        .filter_map(|item| Object::from_json(item.clone()).ok())
-        .filter(|it| *it.kind() == kinds::APPLICATION)
-        .collect()
+fn saved(documents: Vec<Value>) -> Vec<Object> {
+    let objects = documents.into_iter().flat_map(unlisted).filter_map(|item| Object::from_json(item).ok());
+    objects.filter(|it| *it.kind() == kinds::APPLICATION).collect()
 }
 
 /// Reads, and changes nothing. It opens the cluster as a lane does, so that the refresh hook runs.

@@ -1,7 +1,6 @@
 //! Rendering every chart for every cluster, in as few Helm processes as give the same answers.
 
 use std::collections::{BTreeSet, HashMap};
-use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,7 +13,7 @@ use super::batch::{Batch, Chart};
 use super::{Flaw, Site};
 use crate::bundle::Content;
 use crate::bundle::catalog::Catalog;
-use crate::bundle::helm::{Helm, Template, merge_values};
+use crate::bundle::helm::{Helm, Template, merge_values, renders_at_once};
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::model::levels;
@@ -101,7 +100,7 @@ struct Renderer<'a> {
 
 impl<'a> Renderer<'a> {
     fn new(helm: &'a Helm, deadline: &'a Deadline) -> Self {
-        let processes = Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get) + 1);
+        let processes = Semaphore::new(renders_at_once());
         Self { helm, deadline, processes, built_in: Catalog::default().api_versions() }
     }
 
@@ -167,8 +166,7 @@ impl<'a> Renderer<'a> {
 
     fn added_by(&self, objects: &[Value]) -> Apis {
         let mut catalog = Catalog::default();
-        let listed = objects.iter().filter_map(|object| object["items"].as_array()).flatten();
-        catalog.learn(objects.iter().chain(listed));
+        catalog.learn(objects);
         Arc::new(catalog.api_versions().into_iter().filter(|api| self.built_in.binary_search(api).is_err()).collect())
     }
 }

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
-
 use crate::bundle::{self, Stack};
 use crate::config::{Choice, Plan, Source};
 use crate::deadline::Deadline;
@@ -131,7 +129,7 @@ pub(super) fn fingerprint(stack: &Stack) -> Result<String> {
     let is_fixed = config.bundle.as_ref().is_none_or(|bundle| bundle.command.is_empty());
     let deployer = stack.plan.deployers.first().filter(|_| is_fixed);
     let releases = bundle::fingerprint(deployer.iter().flat_map(|deployer| &stack.contents(**deployer).releases))?;
-    Ok(format!("sha256:{}", hex::encode(Sha256::digest(files::to_json(config) + &releases))))
+    Ok(format!("sha256:{}", files::sha256(files::to_json(config) + &releases)))
 }
 
 /// Refuses to go on with a stack other than the one that the run started with.

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use itertools::Itertools;
-use sha2::{Digest, Sha256};
 
 /// Where a program comes from. Packages are conda-forge's, as `name=version`.
 #[derive(Clone, Copy)]
@@ -88,5 +87,5 @@ pub(super) fn packages(tools: &[Tool]) -> Vec<&'static str> {
 
 /// Names this set of pins, so that releases with other pins keep their programs apart.
 pub(super) fn fingerprint() -> String {
-    hex::encode(&Sha256::digest(packages(Tool::ALL).join(" "))[..4])
+    crate::files::sha256(packages(Tool::ALL).join(" "))[..8].into()
 }

@@ -86,6 +86,8 @@ impl Tools {
             .env("HELMFILE_CACHE_HOME", home.join("helmfile"))
             .env("HELMFILE_UPGRADE_NOTICE_DISABLED", "true")
             .env("KUBECACHEDIR", home.join("kube"))
+            // Most Helm processes end before garbage collection would pay.
+            .envs([("GOGC", "off"), ("GOMEMLIMIT", "1GiB")])
             // helmfile copies every values file there, and would leave them if it were killed.
             .env("TMPDIR", home)
             .env("KUBECONFIG", kubeconfig.unwrap_or(Path::new("/dev/null")))

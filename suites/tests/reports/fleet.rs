@@ -172,6 +172,7 @@ fn an_interrupted_rollout_resumes_after_the_clusters_that_passed() {
     assert_eq!(statuses(&sandbox), ["pass", "interrupted"]);
 
     sandbox.write("shakedown.yaml", sandbox.read("shakedown.yaml").replace("10m", "1s"));
+    sandbox.run("resume out --teardown").exits(2).says("cluster sweep");
     sandbox.run("fleet rollout --resume out").exits(0);
     assert_eq!(statuses(&sandbox), ["pass", "pass"]);
     let clusters_made =

@@ -86,12 +86,10 @@ fn remote_charts_are_pulled_once_and_put_in_the_bundle() {
     run("bundle --deployer helmfile --to second").exits(0);
     let bundle = contents(&sandbox.path("second"));
     assert_eq!(bundle, contents(&sandbox.path("first")));
-    for chart in ["served/chart", "pushed/chart", "packed/chart", "outer/chart/charts/inner"] {
-        assert!(bundle.contains_key(Path::new(&format!("components/{chart}/templates/all.yaml"))), "{chart}");
+    for chart in ["served", "pushed", "packed", "outer/charts/inner"] {
+        assert!(bundle.contains_key(Path::new(&format!("charts/{chart}/templates/all.yaml"))), "{chart}");
     }
-    assert!(
-        !sandbox.path("second/components/outer/chart/notes").exists() && !sandbox.path("charts/outer/charts").exists()
-    );
+    assert!(!sandbox.path("second/charts/outer/notes").exists() && !sandbox.path("charts/outer/charts").exists());
 }
 
 #[test]

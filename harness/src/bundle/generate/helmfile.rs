@@ -15,11 +15,12 @@ pub(super) fn layout(releases: &[Release], target: &Target) -> Layout {
     let mut entries = Vec::new();
     for release in releases {
         let Release { name, namespace, .. } = release;
-        let chart = format!("components/{name}/chart");
+        // For a folder that is not named after its chart, helmfile starts one more Helm.
+        let chart = format!("charts/{name}");
         let mut entry = json!({"name": name, "namespace": namespace, "chart": format!("./{chart}")});
         match &release.content {
             Content::Chart { path, values, .. } => {
-                let file = format!("components/{name}/values.yaml");
+                let file = format!("values/{name}.yaml");
                 entry["values"] = json!([file]);
                 items.extend([
                     (chart, Item::Folder(path.clone())),

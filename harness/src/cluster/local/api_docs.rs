@@ -1,8 +1,8 @@
-//! Short API documents for the kubectl inside Argo CD.
+//! Short API documents for the kubectl inside Argo CD and Helm.
 //!
-//! For each kind in each sync, that kubectl parses its group's whole OpenAPI document, only to learn whether the
-//! server validates fields. That is two fifths of the controller's work. So its HTTP cache is filled in advance
-//! with the part of each large document that it looks at. Whatever it does not find there, it fetches.
+//! For each object, that kubectl parses its group's whole OpenAPI document, only to learn whether the server validates
+//! fields. That is most of what a small install costs. So its HTTP cache is filled in advance with the part of each
+//! large document that it looks at. Whatever it does not find there, it fetches.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -73,5 +73,5 @@ fn entry(url: &str, body: &Value) -> (String, Vec<u8>) {
         "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nDate: Wed, 01 Jan 2020 00:00:00 GMT\r\n\
          Expires: Fri, 01 Jan 2100 00:00:00 GMT\r\n\r\n{body}"
     );
-    (hex::encode(Sha256::digest(url)), [Sha256::digest(&response).as_slice(), response.as_bytes()].concat())
+    (files::sha256(url), [Sha256::digest(&response).as_slice(), response.as_bytes()].concat())
 }

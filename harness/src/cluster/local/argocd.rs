@@ -10,7 +10,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 
 use super::host::Host;
-use super::{api_docs, until, until_listening};
+use super::{KUBE_CACHE, until, until_listening};
 use crate::api::Api;
 use crate::deadline::{Attempt, Deadline};
 use crate::error::Result;
@@ -66,8 +66,7 @@ impl Host {
     }
 
     /// Returns once the controller has read the cluster.
-    pub(super) async fn start_application_controller(&self, deadline: &Deadline) -> Result<()> {
-        let api = &Api::connect(Some(&self.kubeconfig()), None, deadline).await?;
+    pub(super) async fn start_application_controller(&self, api: &Api, deadline: &Deadline) -> Result<()> {
         tokio::spawn(mount(api.client(), "argocd-tls-certs-cm", self.dir.join(MOUNTS)));
         let crds = yaml::documents(CRDS, Path::new("argocd-crds.yaml"))?;
         try_join_all(crds.iter().map(|crd| establish(api, crd, deadline))).await?;
@@ -77,18 +76,18 @@ impl Host {
             api.apply(&object, deadline).await??;
         }
 
-        let (kubeconfig, cache) = (self.dir.join("argocd/kubeconfig"), self.dir.join("argocd/cache"));
-        self.write_kubeconfig(&kubeconfig, NAMESPACE)?;
+        let kubeconfig = self.dir.join("argocd/kubeconfig");
+        self.write_kubeconfig(&kubeconfig, self.server(), NAMESPACE)?;
         let controller = self
             .argocd("argocd-application-controller")
             .env("KUBECONFIG", kubeconfig)
-            .env("KUBECACHEDIR", &cache)
+            .env("KUBECACHEDIR", self.dir.join(KUBE_CACHE))
             .env("ARGOCD_FAKE_IN_CLUSTER", "true")
             .envs(CONTROLLER_SETTINGS.iter().map(|(name, value, _)| (name, value)))
             .flag("repo-server", self.ports().repo_server().to_string())
             .arg("--repo-server-plaintext");
         self.supervisor.start("argocd-application-controller", controller)?;
-        tokio::try_join!(self.warm_up(api, deadline), api_docs::prefill(&cache, api, deadline)).map(drop)
+        self.warm_up(api, deadline).await
     }
 
     /// The controller reads the whole cluster when it meets its first Application. One that installs nothing has it

@@ -6,25 +6,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::error::{Context, Result};
-
 /// Passes each connection to one of the servers in rotation.
 #[derive(Clone, Default)]
 pub struct Balancer(Arc<Mutex<BTreeSet<SocketAddr>>>);
 
 impl Balancer {
-    pub async fn listen(&self, address: SocketAddr) -> Result<()> {
-        let listener = TcpListener::bind(address).await.or_cannot(format_args!("listen on {address}"))?;
-        let balancer = self.clone();
-        tokio::spawn(async move {
-            loop {
-                let client = super::host::accept(&listener).await;
-                let mut servers: Vec<_> = balancer.rotation().iter().copied().collect();
-                fastrand::shuffle(&mut servers);
-                tokio::spawn(relay(client, servers));
-            }
-        });
-        Ok(())
+    pub async fn serve(self, listener: TcpListener) {
+        loop {
+            let client = super::host::accept(&listener).await;
+            let mut servers: Vec<_> = self.rotation().iter().copied().collect();
+            fastrand::shuffle(&mut servers);
+            tokio::spawn(relay(client, servers));
+        }
     }
 
     pub fn rotation(&self) -> MutexGuard<'_, BTreeSet<SocketAddr>> {

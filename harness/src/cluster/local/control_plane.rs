@@ -1,4 +1,4 @@
-//! etcd, the API server, the controller manager and the scheduler.
+//! etcd, the API server and their credentials.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -10,47 +10,52 @@ use itertools::Itertools;
 use rcgen::{BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair};
 use serde_json::json;
 
-use super::host::Host;
+use super::controllers::HeldManager;
+use super::host::{Host, listen, when};
 use super::ports::Ports;
 use super::supervisor::Death;
-use super::{until_listening, until_served};
+use super::{built_in, until_listening, until_served};
+use crate::api::Api;
+use crate::deadline::Deadline;
 use crate::error::{Context, Error, Result};
 use crate::process::Command;
 use crate::tools::Tool;
 use crate::{files, yaml};
 
-const CA: &str = "ca.crt";
+pub(super) const CA: &str = "ca.crt";
 /// Serves etcd and the API, and is etcd's only client certificate. Its key also signs service account tokens.
-const CERTIFICATE: &str = "tls.crt";
-const KEY: &str = "tls.key";
+pub(super) const CERTIFICATE: &str = "tls.crt";
+pub(super) const KEY: &str = "tls.key";
 const TOKENS: &str = "tokens.csv";
 /// Long enough for an API server to finish its requests, and for etcd to hand over its leadership.
 const RESTART_GRACE: Duration = Duration::from_secs(5);
 
-/// Controllers with nothing to do where no kubelet runs and no certificate is asked for.
-const IDLE_CONTROLLERS: [&str; 6] = [
-    "certificatesigningrequest-approving-controller",
-    "certificatesigningrequest-cleaner-controller",
-    "certificatesigningrequest-signing-controller",
-    "legacy-serviceaccount-token-cleaner-controller",
-    "persistentvolume-attach-detach-controller",
-    "persistentvolume-expander-controller",
-];
-
 impl Host {
     /// Returns once every API server serves requests, which is a second before it calls itself ready.
-    pub(super) async fn start_control_plane(&self) -> Result<()> {
+    pub(super) async fn start_control_plane(&self) -> Result<Option<HeldManager>> {
         self.write_credentials()?;
         if self.spec.members > 1 {
-            self.balancer.listen(self.ports().balancer()).await?;
+            tokio::spawn(self.balancer.clone().serve(listen(self.ports().balancer()).await?));
         }
         self.balancer.rotation().extend((1..=self.spec.members).map(|member| self.ports().api_server(member)));
-        try_join_all((1..=self.spec.members).map(|member| self.start_member(member))).await.map(drop)
+        let members = try_join_all((1..=self.spec.members).map(|member| self.start_member(member)));
+        let (_, manager) = tokio::try_join!(members, when(self.spec.controllers, self.start_controller_manager()))?;
+        Ok(manager)
     }
 
-    /// Returns once every API server has made the built-in roles and priority classes.
-    pub(super) async fn control_plane_ready(&self) -> Result<()> {
-        try_join_all((1..=self.spec.members).map(|member| self.until_answers(member, "/readyz"))).await.map(drop)
+    /// Returns once the API servers can be used, with their built-in roles and priority classes in place.
+    pub(super) async fn control_plane_ready(&self, api: &Api, deadline: &Deadline) -> Result<()> {
+        let all_answer =
+            |path| try_join_all((1..=self.spec.members).map(move |member| self.until_answers(member, path)));
+        let Some(cache) = &self.spec.head_start else { return all_answer("/readyz").await.map(drop) };
+        all_answer(built_in::READY_BUT_FOR_THEM).await?;
+        let saved = built_in::file(cache, api, deadline).await?;
+        if built_in::restore(&saved, api, deadline).await.is_err() {
+            all_answer("/readyz").await?;
+            // A cache that cannot be written only costs each cluster a second.
+            let _ = built_in::save(&saved, api, deadline).await;
+        }
+        Ok(())
     }
 
     async fn start_member(&self, member: u8) -> Result<()> {
@@ -94,27 +99,6 @@ impl Host {
     pub(super) fn survives(&self, deaths: &[Death]) -> bool {
         let are_all_of = |member| deaths.iter().all(|death| servers_of(member).contains(&death.server));
         self.spec.members > 2 && (1..=self.spec.members).any(are_all_of)
-    }
-
-    /// Returns once pods can be created.
-    pub(super) async fn start_controllers(&self, client: &kube::Client) -> Result<()> {
-        let controller = |tool| {
-            let command = self.supervisor.command(tool).flag("kubeconfig", self.kubeconfig());
-            command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"])
-        };
-        let manager = controller(Tool::KubeControllerManager)
-            .flag("controllers", format!("*,-{}", IDLE_CONTROLLERS.join(",-")))
-            .flag("service-account-private-key-file", KEY)
-            .flag("root-ca-file", CA)
-            // This etcd is too old for streamed lists, so each would be tried in vain first.
-            .flag("feature-gates", "WatchListClient=false")
-            .flag("flex-volume-plugin-dir", "tmp");
-        self.supervisor.start("kube-scheduler", controller(Tool::KubeScheduler))?;
-        // A controller manager that finds the API server unready asks again only after a second.
-        self.control_plane_ready().await?;
-        self.supervisor.start("kube-controller-manager", manager)?;
-        until_served(client, "/api/v1/namespaces/default/serviceaccounts/default").await;
-        Ok(())
     }
 
     fn etcd(&self, member: u8) -> Command {
@@ -181,12 +165,15 @@ impl Host {
         for (file, content) in [(CA, ca), (CERTIFICATE, certificate), (KEY, key), (TOKENS, tokens)] {
             files::write_private(&self.dir.join(file), content)?;
         }
-        self.write_kubeconfig(&self.kubeconfig(), "default")
+        self.write_kubeconfig(&self.kubeconfig(), self.server(), "default")
     }
 
-    pub(super) fn write_kubeconfig(&self, path: &Path, namespace: &str) -> Result<()> {
+    pub(super) fn server(&self) -> SocketAddr {
+        if self.spec.members > 1 { self.ports().balancer() } else { self.ports().api_server(1) }
+    }
+
+    pub(super) fn write_kubeconfig(&self, path: &Path, server: SocketAddr, namespace: &str) -> Result<()> {
         let ca = std::fs::read(self.dir.join(CA)).or_cannot("read the local cluster's certificate")?;
-        let server = if self.spec.members > 1 { self.ports().balancer() } else { self.ports().api_server(1) };
         let cluster = json!({"server": https(server), "certificate-authority-data": BASE64_STANDARD.encode(ca)});
         let config = json!({
             "apiVersion": "v1",

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,8 @@ use super::balancer::Balancer;
 use super::control::{self, Contact, Request};
 use super::ports::Ports;
 use super::supervisor::Supervisor;
-use super::{LOCK_FILE, SPEC_FILE, Spec, until_listening};
+use super::{KUBE_CACHE, LOCK_FILE, SPEC_FILE, Spec, api_docs, until_listening};
+use crate::api::Api;
 use crate::deadline::Deadline;
 use crate::error::{Context, Result};
 use crate::log::Log;
@@ -97,6 +99,10 @@ fn announce(started: Result<(), String>) {
     let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(started));
 }
 
+pub(super) async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.or_cannot(format_args!("listen on {address}"))
+}
+
 /// The next connection. A failure to accept one, as when file descriptors run short, passes.
 pub(super) async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
@@ -108,7 +114,7 @@ pub(super) async fn accept(listener: &TcpListener) -> TcpStream {
 }
 
 /// Runs `part` only if it is wanted.
-async fn when<T>(is_wanted: bool, part: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+pub(super) async fn when<T>(is_wanted: bool, part: impl Future<Output = Result<T>>) -> Result<Option<T>> {
     if is_wanted { part.await.map(Some) } else { Ok(None) }
 }
 
@@ -121,14 +127,21 @@ impl Host {
     async fn start(&self, deadline: &Deadline) -> Result<impl Sized> {
         let spec = &self.spec;
         let kubernetes = async {
-            when(spec.members > 0, self.start_control_plane()).await?;
+            let manager = when(spec.members > 0, self.start_control_plane()).await?.flatten();
             let client = super::client(&self.kubeconfig(), None).await?;
+            let api = Api::connect(Some(&self.kubeconfig()), None, deadline).await?;
+            let controllers = async {
+                manager.iter().try_for_each(|_| self.start_scheduler())?;
+                self.control_plane_ready(&api, deadline).await?;
+                Ok(OptionFuture::from(manager.map(|manager| manager.release(&client))).await)
+            };
             let simulator = OptionFuture::from(spec.simulator.clone().map(|nodes| sim::start(client.clone(), nodes)));
+            let kube_cache = self.dir.join(KUBE_CACHE);
             tokio::try_join!(
                 std::future::ready(Ok(self.backends.as_ref().map(|backends| backends.serve(client.clone())))),
-                when(!spec.controllers, self.control_plane_ready()),
-                when(spec.controllers, self.start_controllers(&client)),
-                when(spec.argocd, self.start_application_controller(deadline)),
+                controllers,
+                when(spec.helmfile || spec.argocd || spec.flux, api_docs::prefill(&kube_cache, &api, deadline)),
+                when(spec.argocd, self.start_application_controller(&api, deadline)),
                 async { simulator.await.transpose() },
                 when(
                     spec.flux,

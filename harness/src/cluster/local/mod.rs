@@ -6,8 +6,10 @@
 mod api_docs;
 mod argocd;
 mod balancer;
+mod built_in;
 mod control;
 mod control_plane;
+mod controllers;
 pub mod host;
 mod ports;
 mod spec;
@@ -39,6 +41,7 @@ pub use spec::Spec;
 const SPEC_FILE: &str = "spec.json";
 /// The host holds this file's lock for as long as it lives.
 const LOCK_FILE: &str = "host.lock";
+const KUBE_CACHE: &str = "kube-cache";
 const LOGS: &str = "logs";
 const HOST_LOG: &str = "logs/host.log";
 /// How long a host that was asked to stop may take, before it is taken for frozen and killed.
@@ -66,7 +69,9 @@ impl Local {
         fs::create_dir_all(&dir)
             .and_then(|()| fs::set_permissions(&dir, fs::Permissions::from_mode(0o700)))
             .or_cannot(format_args!("make {}", dir.display()))?;
-        files::write_private(&dir.join(SPEC_FILE), files::to_json(spec))?;
+        // Whoever keeps a cluster may ask it anything next, `/readyz` included.
+        let spec = Spec { head_start: spec.head_start.clone().filter(|_| !keep), ..spec.clone() };
+        files::write_private(&dir.join(SPEC_FILE), files::to_json(&spec))?;
 
         let mut host = command.spawn_unguarded()?;
         let (mut input, output) = host.stdin.take().zip(host.stdout.take()).expect("both are pipes");
@@ -103,6 +108,11 @@ impl Local {
 
     pub fn kubeconfig(&self) -> PathBuf {
         self.spec.other_cluster.clone().unwrap_or_else(|| kubeconfig(&self.dir))
+    }
+
+    /// A `KUBECACHEDIR` that makes Helm faster on this cluster.
+    pub fn kube_cache(&self) -> PathBuf {
+        self.dir.join(KUBE_CACHE)
     }
 
     /// The registry's `host:port`. It speaks plain HTTP.

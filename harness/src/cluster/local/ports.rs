@@ -67,6 +67,11 @@ impl Ports {
     pub fn repo_server(self) -> SocketAddr {
         self.at(13)
     }
+
+    /// Where the controller manager reaches the API servers.
+    pub fn controller_manager(self) -> SocketAddr {
+        self.at(14)
+    }
 }
 
 #[cfg(test)]
@@ -80,8 +85,9 @@ mod tests {
         let claims = futures::future::try_join_all((0..100).map(|_| Ports::claim())).await.unwrap();
         let addresses = claims.iter().flat_map(|&(ports, _)| {
             let members = (1..=3).flat_map(move |n| [ports.api_server(n), ports.etcd_client(n), ports.etcd_peer(n)]);
-            members.chain([ports.control(), ports.balancer(), ports.registry(), ports.redis(), ports.repo_server()])
+            let fronts = [ports.control(), ports.balancer(), ports.controller_manager()];
+            members.chain(fronts).chain([ports.registry(), ports.redis(), ports.repo_server()])
         });
-        assert_eq!(addresses.unique().count(), 100 * 14);
+        assert_eq!(addresses.unique().count(), 100 * 15);
     }
 }

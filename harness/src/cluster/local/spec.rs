@@ -8,11 +8,12 @@ use super::argocd;
 use crate::config::cluster::Cluster;
 use crate::log::Log;
 use crate::model::Deployer;
-use crate::sim;
 use crate::tools::Tool;
+use crate::{files, sim};
 
 /// The parts to start. The default is none.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Spec {
     /// How many pairs of etcd member and API server.
     pub members: u8,
@@ -22,8 +23,11 @@ pub struct Spec {
     pub controllers: bool,
     pub simulator: Option<sim::Spec>,
     pub registry: bool,
+    pub helmfile: bool,
     pub argocd: bool,
     pub flux: bool,
+    /// The user's cache, if the cluster is wanted as soon as it can be used: a second before `/readyz` says so.
+    pub head_start: Option<PathBuf>,
 }
 
 impl Spec {
@@ -42,8 +46,10 @@ impl Spec {
             controllers: true,
             simulator: Some(simulator),
             registry: true,
+            helmfile: deployers.contains(&Deployer::Helmfile),
             argocd: deployers.iter().any(|deployer| deployer.is_argocd()),
             flux: deployers.contains(&Deployer::Flux),
+            head_start: files::cache_dir().ok().filter(|_| members == 1),
         }
     }
 
@@ -68,6 +74,9 @@ impl Spec {
         self.simulator.iter().flat_map(sim::Spec::disclosures).for_each(|message| log.simulated(message));
         if self.flux {
             log.simulated(sim::flux::DISCLOSURE);
+        }
+        if self.helmfile || self.flux {
+            log.setting_changed("Helm may read shortened OpenAPI documents, which tell it the same as the whole ones");
         }
         if self.argocd {
             argocd::disclose(log);

@@ -3,9 +3,10 @@
 use itertools::Itertools;
 
 use super::{Lane, Sight};
-use crate::bundle::Bundle;
 use crate::bundle::generate::Target;
+use crate::bundle::{Bundle, Release};
 use crate::cluster::Cluster;
+use crate::cluster::local::Local;
 use crate::deadline::Deadline;
 use crate::deploy::installed::Installed;
 use crate::deploy::{Deployment, Follower};
@@ -25,30 +26,20 @@ impl Lane<'_> {
         cluster: &Cluster,
         sight: &mut Sight,
     ) -> Result<(), Stop> {
-        let (plan, log) = (&self.stack.plan, &self.log);
-        let is_planned = phases.is_done(Phase::Bundle);
-        let bundle = phases
-            .run(Phase::Bundle, async |deadline| Ok(self.stack.bundle(target, &self.info.name, log, deadline).await?))
-            .await?;
-        for release in bundle.releases.iter().filter(|_| !is_planned) {
-            log.record(Happened::ComponentPlanned(ComponentInfo {
-                component: release.name.clone(),
-                needs: release.needs.clone(),
-            }));
-        }
+        let (plan, log, api) = (&self.stack.plan, &self.log, &sight.api.clone());
+        let bundle = self.bundle(phases, target).await?;
         let has_registry = plan.config.registry.is_some() || cluster.registry().is_some();
         let push = async |deadline: &Deadline| {
             Ok(if has_registry { Some(self.push(&bundle, target, deadline).await?) } else { None })
         };
         let digest = phases.run(Phase::Push, push).await?;
-        let Sight { api, waiter, rules, hooks } = sight;
-        let declared = &self.stack.contents(target.deployer).declared;
         let deployment = Deployment {
             plan,
             bundle: &bundle,
-            declared,
+            declared: &self.stack.contents(target.deployer).declared,
             api,
             kubeconfig: cluster.kubeconfig(),
+            kube_cache: cluster.local().map(Local::kube_cache),
             pushed: digest.map(|digest| (target.address.clone(), digest)),
             flux_access: target.flux_access.clone(),
             unordered: self.options.unordered,
@@ -56,55 +47,72 @@ impl Lane<'_> {
             folder: self.folder.clone(),
             log,
         };
-        let sees_install = !phases.is_done(Phase::Install);
-        // A later process would log each component again, at the wrong time.
-        let (silent, is_synced) = (Log::silent(), phases.is_done(Phase::Sync));
-        if !sees_install && !is_synced && target.deployer != Deployer::Helmfile {
-            log.note("the run was paused while the deployer worked, so the install order is not proven");
-        }
-        let mut follower = Follower::new(&bundle, declared, sees_install, if is_synced { &silent } else { log });
-        *rules = Some(deployment.install_rules());
-        phases
-            .judge(Phase::Install, async |deadline| deployment.install(waiter, &mut follower, deadline).await)
-            .await?;
-        phases.judge(Phase::Sync, async |deadline| deployment.sync(waiter, &mut follower, deadline).await).await?;
-        let is_gated = phases.is_done(Phase::Gate);
-        let gate = async |deadline: &Deadline| {
-            let installed = Installed::read(&deployment, deadline).await?;
-            let (expected, unrendered) = installed.expected(declared, api, deadline).await?;
-            *hooks = installed.hooks.union(&follower.hooks).cloned().collect();
-            let rules = rules.insert(Rules {
-                policy: plan.config.policy,
-                gate: plan.config.gate.clone(),
-                ..Rules::new(Scope::Expected(expected))
-            });
-            if is_gated {
-                return Ok(());
-            }
-            if !unrendered.is_empty() {
-                log.note(format!(
-                    "rendered offline but not on this cluster, so not awaited: {}",
-                    unrendered.iter().map(|expected| &expected.id).join(", ")
-                ));
-            }
-            let judgement = waiter.until(rules, &mut follower, deadline).await?;
-            log.record(Happened::Judged { phase: Phase::Gate, judgement: judgement.clone() });
-            if !judgement.passed() {
-                return Err(Stop::Judged(judgement));
-            }
-            self.check_order(&unrendered);
-            Ok(())
-        };
-        phases.run(Phase::Gate, gate).await?;
+        self.deploy(phases, &deployment, sight).await?;
         if plan.config.steps.is_empty() {
             return Ok(());
         }
-        let logs = self.folder.join("steps");
-        phases
-            .judge(Phase::Steps, async |deadline| {
-                steps::run(plan, api, &deployment.kubeconfig, &logs, log, deadline).await
-            })
-            .await
+        let (kubeconfig, logs) = (&deployment.kubeconfig, &self.folder.join("steps"));
+        phases.judge(Phase::Steps, async |deadline| steps::run(plan, api, kubeconfig, logs, log, deadline).await).await
+    }
+
+    async fn bundle(&self, phases: &Phases<'_>, target: &Target) -> Result<Bundle, Stop> {
+        let is_planned = phases.is_done(Phase::Bundle);
+        let write =
+            async |deadline: &Deadline| Ok(self.stack.bundle(target, &self.info.name, &self.log, deadline).await?);
+        let bundle = phases.run(Phase::Bundle, write).await?;
+        for Release { name, needs, .. } in bundle.releases.iter().filter(|_| !is_planned) {
+            self.log
+                .record(Happened::ComponentPlanned(ComponentInfo { component: name.clone(), needs: needs.clone() }));
+        }
+        Ok(bundle)
+    }
+
+    /// The phases `install`, `sync` and `gate`.
+    async fn deploy(&self, phases: &Phases<'_>, deployment: &Deployment<'_>, sight: &mut Sight) -> Result<(), Stop> {
+        let (sees_install, is_synced) = (!phases.is_done(Phase::Install), phases.is_done(Phase::Sync));
+        if !sees_install && !is_synced && self.info.deployer != Deployer::Helmfile {
+            self.log.note("the run was paused while the deployer worked, so the install order is not proven");
+        }
+        // A later process would log each component again, at the wrong time.
+        let log = if is_synced { Log::silent() } else { self.log.clone() };
+        let follower = &mut Follower::new(deployment.bundle, deployment.declared, sees_install, &log);
+        sight.rules = Some(deployment.install_rules());
+        let waiter = &mut sight.waiter;
+        phases.judge(Phase::Install, async |deadline| deployment.install(waiter, follower, deadline).await).await?;
+        phases.judge(Phase::Sync, async |deadline| deployment.sync(waiter, follower, deadline).await).await?;
+        let is_gated = phases.is_done(Phase::Gate);
+        phases.run(Phase::Gate, async |deadline| self.gate(deployment, sight, follower, is_gated, deadline).await).await
+    }
+
+    /// One that has passed in an earlier process only settles again what the inventory needs.
+    async fn gate(
+        &self,
+        deployment: &Deployment<'_>,
+        sight: &mut Sight,
+        follower: &mut Follower<'_>,
+        has_passed: bool,
+        deadline: &Deadline,
+    ) -> Result<(), Stop> {
+        let config = &self.stack.plan.config;
+        let installed = Installed::read(deployment, deadline).await?;
+        let (expected, unrendered) = installed.expected(deployment.declared, deployment.api, deadline).await?;
+        sight.hooks = installed.hooks.union(&follower.hooks).cloned().collect();
+        let rules = Rules { policy: config.policy, gate: config.gate.clone(), ..Rules::new(Scope::Expected(expected)) };
+        let rules = sight.rules.insert(rules);
+        if has_passed {
+            return Ok(());
+        }
+        if !unrendered.is_empty() {
+            let names = unrendered.iter().map(|expected| &expected.id).join(", ");
+            self.log.note(format!("rendered offline but not on this cluster, so not awaited: {names}"));
+        }
+        let judgement = sight.waiter.until(rules, follower, deadline).await?;
+        self.log.record(Happened::Judged { phase: Phase::Gate, judgement: judgement.clone() });
+        if !judgement.passed() {
+            return Err(Stop::Judged(judgement));
+        }
+        self.check_order(&unrendered);
+        Ok(())
     }
 
     async fn push(&self, bundle: &Bundle, target: &Target, deadline: &Deadline) -> Result<String> {
@@ -117,7 +125,7 @@ impl Lane<'_> {
         }
         let packaging = if target.deployer == Deployer::ArgocdHelm { Packaging::Chart } else { Packaging::Folder };
         let digest = oci::push(&bundle.dir, packaging, &target.address, Some(&self.stack.run_id), deadline).await?;
-        let reference = format!("oci://{}:{}", target.address.push, target.address.tag);
+        let reference = format!("oci://{}", target.address);
         self.log.record(Happened::Pushed { reference, digest: digest.clone() });
         Ok(digest)
     }
