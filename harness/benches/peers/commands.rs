@@ -12,8 +12,9 @@ const HELM_LOOP: &str = r#"for cluster; do for chart in charts/*; do
     "$0" template "${chart##*/}" "$chart" --values "overrides/$cluster/${chart##*/}/values.yaml" || exit; done; done"#;
 
 /// Each cluster has values of its own for each chart, so no rendering can stand for another.
-pub fn fleet_check(bench: &Bench) -> Result<Vec<Row>> {
-    let clusters: Vec<_> = (0..bench.size(200)).map(|index| format!("cluster-{index}")).collect();
+pub fn fleet_check(bench: &Bench, has_schemas: bool) -> Result<Vec<Row>> {
+    let clusters: Vec<_> =
+        (0..bench.size(if has_schemas { 40 } else { 200 })).map(|index| format!("cluster-{index}")).collect();
     let mut config = stack::generate(bench.dir.path(), COMPONENTS, 1)?;
     let members: Vec<_> = clusters.iter().map(|name| json!({"name": name, "env": "prd"})).collect();
     config["environments"] = json!({"prd": {}});
@@ -23,6 +24,10 @@ pub fn fleet_check(bench: &Bench) -> Result<Vec<Row>> {
         let file = format!("overrides/{cluster}/{}/values.yaml", stack::component(index));
         write(&bench.path(&file), format!("tag: {cluster}-{index}\n"))?;
     }
+    for index in (0..COMPONENTS).filter(|_| has_schemas) {
+        let schema = json!({"type": "object", "required": ["tag"], "properties": {"tag": {"type": "string"}}});
+        write(&bench.path(&format!("charts/{}/values.schema.json", stack::component(index))), schema.to_string())?;
+    }
     let sample = if bench.options.full { clusters.len() } else { bench.size(HELM_SAMPLE) };
     let mut helm = bench.command("sh", "-c");
     helm.arg(HELM_LOOP).arg(shakedown::testing::program_blocking("helm")?).args(&clusters[..sample]);
@@ -31,7 +36,8 @@ pub fn fleet_check(bench: &Bench) -> Result<Vec<Row>> {
         measure::in_turn(bench.options.rounds, [&|| measure::cost(bench, &bench.ours("fleet check")), &theirs])?;
     let extrapolated =
         if sample < clusters.len() { format!(", extrapolated from {sample} clusters") } else { String::new() };
-    let work = format!("fleet check, {} clusters of {COMPONENTS} charts", clusters.len());
+    let schemas = if has_schemas { " with schemas" } else { "" };
+    let work = format!("fleet check, {} clusters of {COMPONENTS} charts{schemas}", clusters.len());
     Ok(vec![Row::versus(&work, ours, &format!("a loop of helm template{extrapolated}"), theirs, "2x")])
 }
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod gate;
+mod interfaces;
 mod lanes;
 mod measure;
 mod push;
@@ -27,11 +28,13 @@ const WORK: &[(&str, Work)] = &[
     ("wait-1000", |bench| waits::when_ready(bench, 1000)),
     ("wait-5000", |bench| waits::when_ready(bench, 5000)),
     ("latency", waits::after_last_change),
+    ("interfaces", interfaces::compare),
     ("gate", gate::compare),
     ("push-0.5mb", |bench| push::compare(bench, 500_000)),
     ("push-20mb", |bench| push::compare(bench, 20_000_000)),
     ("push-200mb", |bench| push::compare(bench, 200_000_000)),
-    ("fleet-check", commands::fleet_check),
+    ("fleet-check", |bench| commands::fleet_check(bench, false)),
+    ("fleet-schema", |bench| commands::fleet_check(bench, true)),
     ("growth", commands::growth),
 ];
 
@@ -112,6 +115,7 @@ fn main() -> Result<ExitCode> {
     match args.split_first() {
         Some((role, rest)) if role == measure::ROLE => measure::serve(rest),
         Some((role, rest)) if role == scripted_lane::ROLE => scripted_lane::run(rest).map(|()| ExitCode::SUCCESS),
+        Some((role, _)) if role == interfaces::ROLE => interfaces::wait().map(|()| ExitCode::SUCCESS),
         _ => compare(&Options::parse()),
     }
 }

@@ -21,6 +21,7 @@ impl Seeded {
     /// Becomes the cluster of the row's commands.
     pub fn start(bench: &Bench) -> Result<Self> {
         let (cluster, runtime) = (LocalCluster::builder().start_blocking()?, Runtime::new()?);
+        let _ = std::fs::remove_file(bench.path("kubeconfig"));
         std::os::unix::fs::symlink(cluster.kubeconfig(), bench.path("kubeconfig"))?;
         Ok(Self { client: runtime.block_on(cluster.client())?, runtime, _cluster: cluster })
     }

@@ -12,7 +12,8 @@ use crate::table::Row;
 use crate::{Bench, Result};
 
 const APPLICATIONS: &str = "/apis/argoproj.io/v1alpha1/namespaces/argocd/applications";
-const OUR_WAIT: &str = "wait argocd -n argocd --timeout 5m";
+pub const POLL: &str = "kubectl get and jq, once";
+pub const OUR_WAIT: &str = "wait argocd -n argocd --timeout 5m";
 const JQ_POLL: &str = r#"set -o pipefail; "$0" get applications -n argocd -o json |
     jq -e '.items | length > 0 and all(.status.sync.status == "Synced" and .status.health.status == "Healthy")'"#;
 const KUBECTL_WAIT: &str =
@@ -53,7 +54,7 @@ pub fn application(index: usize) -> Value {
     })
 }
 
-fn seeded(bench: &Bench, count: usize) -> Result<Seeded> {
+pub fn seeded(bench: &Bench, count: usize) -> Result<Seeded> {
     let cluster = Seeded::with_argocd_kinds(bench)?;
     cluster.create(APPLICATIONS, (0..count).map(application))?;
     Ok(cluster)
@@ -64,11 +65,15 @@ fn shell(bench: &Bench, script: &str) -> Result<Cost> {
     measure::cost(bench, bench.command("bash", "-c").arg(script).arg(shakedown::testing::program_blocking("kubectl")?))
 }
 
+pub fn poll(bench: &Bench) -> Result<Cost> {
+    shell(bench, JQ_POLL)
+}
+
 pub fn when_ready(bench: &Bench, count: usize) -> Result<Vec<Row>> {
     let count = bench.size(count);
     let _cluster = seeded(bench, count)?;
     let ours = || measure::cost(bench, &bench.ours(OUR_WAIT));
-    let [ours, poll] = measure::in_turn(bench.options.rounds, [&ours, &|| shell(bench, JQ_POLL)])?;
+    let [ours, polled] = measure::in_turn(bench.options.rounds, [&ours, &|| poll(bench)])?;
 
     let sample = if bench.options.full { count } else { bench.size(KUBECTL_SAMPLE) };
     // It lists once, and then waits for each object in turn. Only the second part grows.
@@ -88,7 +93,7 @@ pub fn when_ready(bench: &Bench, count: usize) -> Result<Vec<Row>> {
     };
     Ok(vec![
         Row::versus(&work, ours, &peer, wait, "100x"),
-        Row::versus(&work, ours, "kubectl get and jq, once", poll, "2x, 1/5 CPU, 1/4 memory"),
+        Row::versus(&work, ours, POLL, polled, "2x, 1/5 CPU, 1/4 memory"),
     ])
 }
 
@@ -115,7 +120,7 @@ pub fn after_last_change(bench: &Bench) -> Result<Vec<Row>> {
         latencies.push(start.elapsed().as_secs_f64());
     }
     let time_only = |seconds| Cost { seconds, cpu_seconds: 0.0, peak_mib: 0.0 };
-    let poll = time_only(POLL_SECONDS / 2.0 + shell(bench, JQ_POLL)?.seconds);
+    let poll = time_only(POLL_SECONDS / 2.0 + poll(bench)?.seconds);
     let work = format!("last change to verdict, {count} Applications");
     Ok(vec![Row::versus(
         &work,
