@@ -1,20 +1,16 @@
 //! The API for `cargo nextest` suites. The `wait` and `gate` commands are built on it too.
 
-use std::collections::BTreeSet;
+mod stack;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use futures::future::join_all;
-
 use crate::api::Api;
-use crate::bundle::Stack;
-use crate::bundle::render::Declared;
 use crate::config::gate::{Check, Gate, Gpus};
 use crate::config::{self, Plan, Span};
 use crate::deadline::Deadline;
 pub use crate::error::{Error, Problem, Result};
-use crate::judge::Reason;
-use crate::judge::{Expected, Rules, Scope};
+use crate::judge::{Reason, Rules, Scope};
 use crate::log::Log;
 pub use crate::model::{Blame, Finding, Judgement, Policy, Signal, State, Verdict};
 use crate::model::{Snapshot, kinds};
@@ -24,7 +20,6 @@ use crate::{files, report};
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const GATE_TIMEOUT: Duration = Duration::from_secs(60 * 60);
-const SCOPE_LOOKUP: Duration = Duration::from_secs(3);
 
 /// The cluster to wait on. Nothing is ever written to it.
 #[derive(Clone, Debug)]
@@ -193,7 +188,10 @@ impl Wait {
     pub(crate) async fn run(&self, target: &Target, log: &Log, deadline: &Deadline) -> Result<Judgement> {
         self.validate()?;
         let api = target.connect(deadline).await?;
-        let rules = Rules { scope: self.scope(&api, log, deadline).await?, ..self.rules.clone() };
+        let rules = match self.scope(&api, log, deadline).await? {
+            Ok(scope) => Rules { scope, ..self.rules.clone() },
+            Err(unknown) => return Ok(unknown),
+        };
         let has_commands = rules.gate.checks.iter().any(|check| !check.command.is_empty());
         let scratch = has_commands.then(Scratch::new).transpose()?;
         let kubeconfig = scratch.as_ref().map(|scratch| target.for_commands(scratch.path())).transpose()?.flatten();
@@ -216,37 +214,27 @@ impl Wait {
         Problem::refuse(faults.into_iter().map(Problem::new).collect())
     }
 
-    async fn scope(&self, api: &Api, log: &Log, deadline: &Deadline) -> Result<Scope> {
+    /// The inner error is the judgement of a wait whose time ran out before its objects were known.
+    async fn scope(&self, api: &Api, log: &Log, deadline: &Deadline) -> Result<Result<Scope, Judgement>> {
         let (namespace, root) = (self.namespace.clone(), self.root.clone());
-        Ok(match (&self.plan, &self.rules.scope) {
-            (Some(plan), _) => Scope::Expected(self.declared(plan, api, log, deadline).await?),
-            (None, Scope::Argocd { .. }) => Scope::Argocd { namespace, root },
-            (None, Scope::Flux { .. }) => Scope::Flux { namespace, root },
-            (None, _) => Scope::Everything { namespace },
-        })
-    }
-
-    /// The stack's objects. Only the cluster knows which kinds from other stacks have no namespace.
-    async fn declared(&self, plan: &Plan, api: &Api, log: &Log, deadline: &Deadline) -> Result<Vec<Expected>> {
-        let stack = Stack::read(plan.clone(), "gate", log, deadline).await?;
-        let contents = stack.plan.deployers.iter().take(1).map(|deployer| stack.contents(*deployer));
-        let mut declared: Vec<_> =
-            contents.flat_map(|contents| &contents.declared).flat_map(Declared::expected).collect();
-        let kinds: BTreeSet<_> = declared.iter().map(|expected| expected.id.kind.clone()).collect();
-        let brief = deadline.within(SCOPE_LOOKUP);
-        let scopes = join_all(kinds.iter().map(|kind| api.is_namespaced(kind, &brief))).await;
-        let global: Vec<_> = kinds.iter().zip(scopes).filter(|(_, scope)| matches!(scope, Ok(Some(false)))).collect();
-        for expected in declared.iter_mut().filter(|expected| global.iter().any(|(kind, _)| **kind == expected.id.kind))
-        {
-            expected.id.namespace.clear();
-        }
-        if let Some(namespace) = &self.namespace {
-            declared.retain(|expected| expected.id.namespace == *namespace);
-            if declared.is_empty() {
+        let Some(plan) = &self.plan else {
+            return Ok(Ok(match self.rules.scope {
+                Scope::Argocd { .. } => Scope::Argocd { namespace, root },
+                Scope::Flux { .. } => Scope::Flux { namespace, root },
+                _ => Scope::Everything { namespace },
+            }));
+        };
+        let mut expected = match stack::objects(plan, api, log, deadline).await? {
+            Ok(expected) => expected,
+            Err(unknown) => return Ok(Err(unknown)),
+        };
+        if let Some(namespace) = namespace {
+            expected.retain(|expected| expected.id.namespace == namespace);
+            if expected.is_empty() {
                 return Err(Error::input(format!("the stack declares nothing in the namespace `{namespace}`")));
             }
         }
-        Ok(declared)
+        Ok(Ok(Scope::Expected(expected)))
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::shared::{Format, OutputArgs, print};
 use crate::compare::{self, INVENTORY_FILE, Inventory, SavedRun};
-use crate::error::{Context, Problem, Result};
+use crate::error::{Context, Error, Problem, Result};
 use crate::model::{FORMAT_VERSION, Happened, Parity, Verdict};
 use crate::run::folder::Folder;
 use crate::{files, report};
@@ -19,7 +19,9 @@ Examples:
   shakedown diff last-night tonight --output json
 
 Each lane is compared with the lane of the same name. Secret values are compared only if both runs had the same
-parity key: they ran under one user, or with the same SHAKEDOWN_PARITY_KEY.";
+parity key: they ran under one user, or with the same SHAKEDOWN_PARITY_KEY.
+
+It exits 1 if the runs differ, and 4 if nothing differs but Secret values could not be compared.";
 
 /// Compare what two saved runs installed, field by field
 #[derive(clap::Args)]
@@ -31,6 +33,9 @@ pub struct Args {
     /// The run to compare it with
     #[arg(value_name = "RUN_DIR")]
     second: PathBuf,
+    /// Pass even if Secret values cannot be compared, because the runs had different parity keys
+    #[arg(long)]
+    allow_other_key: bool,
     #[command(flatten)]
     output: OutputArgs,
 }
@@ -45,11 +50,21 @@ struct Document<'a> {
 impl Args {
     pub async fn run(self) -> Result<u8> {
         let parity = compare::between_runs(&read_run(&self.first)?, &read_run(&self.second)?);
-        let verdict = if parity.differences.is_empty() { Verdict::Pass } else { Verdict::Fail };
+        let verdict = match parity.differences.is_empty() {
+            false => Verdict::Fail,
+            true if parity.skipped_secret_values() && !self.allow_other_key => Verdict::Error,
+            true => Verdict::Pass,
+        };
         print(&match self.output.output {
             Format::Text => report::parity_text(&parity),
             Format::Json => files::to_json(&Document { verdict, parity: &parity }),
         });
+        if verdict == Verdict::Error {
+            let fix = "give both the same SHAKEDOWN_PARITY_KEY, or pass --allow-other-key";
+            return Err(Error::environment(format!(
+                "cannot tell whether the runs' Secrets hold the same values; {fix}"
+            )));
+        }
         Ok(verdict.exit_code())
     }
 }

@@ -10,7 +10,7 @@ use super::Inventory;
 use super::fields::{Sides, differing};
 use super::inventory::GENERATED;
 use super::key::without_hashes;
-use super::noise::{self, Rule};
+use super::noise;
 use super::path::{Pattern, Step, written};
 use crate::config::parity::Ignore;
 use crate::model::{Difference, ObjectId, Parity, SetAside};
@@ -36,9 +36,10 @@ pub fn parity(sides: &[(String, Inventory)]) -> Parity {
     parity.objects = objects.len();
     for (id, versions) in objects {
         for (path, values) in differing(versions) {
-            let by_rule = excuse(&values, same_key).map(|rule| rule.with_hits(1));
+            let by_rule = is_generated(&values).then(|| noise::PER_RENDER.with_hits(1));
             let by_user = || accepted.iter().find(|accepted| accepted.covers(id, &path)).map(|one| one.set_aside(1));
-            match by_rule.or_else(by_user) {
+            let unseen = || (!same_key && differ_only_in_hashes(&values)).then(|| noise::OTHER_KEY.with_hits(1));
+            match by_rule.or_else(by_user).or_else(unseen) {
                 Some(entry) => add_hits(&mut parity, entry),
                 None => parity.differences.push(difference(id, &path, &parity.compared, values)),
             }
@@ -54,7 +55,7 @@ pub fn parity(sides: &[(String, Inventory)]) -> Parity {
         });
     }
     parity.notes = hook_notes(sides);
-    if parity.set_aside.iter().any(|entry| entry.rule == noise::OTHER_KEY.name) {
+    if parity.skipped_secret_values() {
         parity.notes.push(
             "Secret values were not compared, only their keys: the runs hashed them under different parity keys. \
              Give both runs the same SHAKEDOWN_PARITY_KEY to compare them."
@@ -64,6 +65,13 @@ pub fn parity(sides: &[(String, Inventory)]) -> Parity {
     parity
 }
 
+impl Parity {
+    /// Whether some values could not be compared, so that finding no difference does not show the sides to be the same.
+    pub fn skipped_secret_values(&self) -> bool {
+        self.set_aside.iter().any(|entry| entry.rule == noise::OTHER_KEY.name)
+    }
+}
+
 pub(super) fn add_hits(parity: &mut Parity, entry: SetAside) {
     match parity.set_aside.iter_mut().find(|known| known.rule == entry.rule) {
         Some(known) => known.hits += entry.hits,
@@ -71,14 +79,14 @@ pub(super) fn add_hits(parity: &mut Parity, entry: SetAside) {
     }
 }
 
-/// The built-in rule under which values that every side has cannot be compared.
-fn excuse(values: &Sides, same_key: bool) -> Option<Rule> {
-    let values: Vec<_> = values.iter().copied().collect::<Option<_>>()?;
-    if values.iter().any(|value| *value == GENERATED) {
-        return Some(noise::PER_RENDER);
-    }
-    let blanked = values.iter().map(|value| value.as_str().map(without_hashes));
-    (!same_key && matches!(blanked.dedup().exactly_one(), Ok(Some(_)))).then_some(noise::OTHER_KEY)
+/// Whether every side has a value, and one was generated.
+fn is_generated(values: &Sides) -> bool {
+    values.iter().all(Option::is_some) && values.iter().flatten().any(|value| *value == GENERATED)
+}
+
+fn differ_only_in_hashes(values: &Sides) -> bool {
+    let blanked = values.iter().map(|value| value.and_then(Value::as_str).map(without_hashes));
+    matches!(blanked.dedup().exactly_one(), Ok(Some(_)))
 }
 
 fn difference(id: &ObjectId, path: &[Step], names: &[String], values: Sides) -> Difference {

@@ -118,6 +118,14 @@ fn under_different_keys_only_the_names_in_secrets_are_compared() {
 }
 
 #[test]
+fn secret_values_under_different_keys_are_skipped_unless_the_user_ignores_them() {
+    let live = [secret("a")];
+    let other = |ignore| inventory(Deployer::Helmfile, &live, [&live, &live], ignore, &KEY.repeat(2));
+    assert!(compare(plain(&live), other(json!([]))).skipped_secret_values());
+    assert!(!compare(plain(&live), other(json!([{"object": "Secret/login", "reason": "r"}]))).skipped_secret_values());
+}
+
+#[test]
 fn users_can_accept_a_difference() {
     let ignore =
         json!([{"object": "ConfigMap/*", "path": ".data.y", "reason": "r"}, {"object": "Job/j", "reason": "r"}]);

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::{Deployment, controllers};
 use crate::deadline::Deadline;
-use crate::model::ObjectId;
+use crate::model::{ObjectId, Policy};
 
 /// How long Argo CD gets to notice by itself. The pause doubles with each request for the same Application.
 const FIRST_PAUSE: Duration = Duration::from_millis(400);
@@ -22,6 +22,8 @@ pub enum Lag {
     Status,
     /// It could not reach its source. Argo CD caches that error, and the credentials may have been renewed since.
     Source,
+    /// It passes by the `tolerant` policy, but lacks the annotation that lets its parent's next wave start.
+    Policy,
 }
 
 pub type Lagging = BTreeMap<ObjectId, Lag>;
@@ -62,8 +64,14 @@ async fn refresh(deployment: &Deployment<'_>, id: &ObjectId, lag: Lag, deadline:
             controllers::grant_pull(deployment.bundle.deployer, &id.namespace, address, deployment.api, deadline).await;
     }
     let depth = if lag == Lag::Source { "hard" } else { "normal" };
-    let _ = deployment
-        .api
-        .patch(id, &json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": depth}}}), deadline)
-        .await;
+    let mut annotations = json!({"argocd.argoproj.io/refresh": depth});
+    if lag == Lag::Policy {
+        annotations[Policy::ANNOTATION] = Policy::Tolerant.name().into();
+    }
+    let patched = deployment.api.patch(id, &json!({"metadata": {"annotations": annotations}}), deadline).await;
+    if lag == Lag::Policy && matches!(patched, Ok(Ok(_))) {
+        let change =
+            format!("{id} got the annotation `{}: tolerant`, so that no sync wave waits for it", Policy::ANNOTATION);
+        deployment.log.setting_changed(change);
+    }
 }

@@ -12,7 +12,7 @@ use crate::bundle::Bundle;
 use crate::bundle::render::Declared;
 use crate::judge::{Expected, Reason, Rules, Scope, is_remains};
 use crate::log::Log;
-use crate::model::{Finding, GroupKind, Happened, Judgement, Object, ObjectId, Snapshot, kinds};
+use crate::model::{Finding, GroupKind, Happened, Judgement, Object, ObjectId, Policy, Snapshot, kinds};
 use crate::wait::Onlooker;
 
 /// Logs the timeline and the retries. As an onlooker it has no findings of its own.
@@ -120,10 +120,14 @@ pub struct UntilTerminal<'a, 'b> {
 impl UntilTerminal<'_, '_> {
     fn lag(&self, id: &ObjectId, component: Option<&str>, terminal: &Judgement, snapshot: &Snapshot) -> Option<Lag> {
         let application = snapshot.get(id).filter(|_| id.kind == kinds::APPLICATION)?;
-        let finding = terminal
-            .findings
-            .iter()
-            .find(|finding| finding.namespace == id.namespace && finding.object == id.to_string())?;
+        let is_own = |finding: &&Finding| finding.namespace == id.namespace && finding.object == id.to_string();
+        let Some(finding) = terminal.findings.iter().find(is_own) else {
+            return holds_up_waves(application).then_some(Lag::Policy);
+        };
+        // Argo CD does not look again when a missing project arrives, as one of the same wave may.
+        if finding.reason == "InvalidSpecError" {
+            return Some(Lag::Status);
+        }
         if [Reason::Unauthorized, Reason::Unreachable, Reason::TagNotFound]
             .iter()
             .any(|reason| reason.name() == finding.reason)
@@ -143,6 +147,13 @@ impl UntilTerminal<'_, '_> {
         };
         (is_done && application.at("status.sync").exists()).then_some(Lag::Status)
     }
+}
+
+/// Whether an Application that passes is in a state that the health check accepts only with the annotation.
+fn holds_up_waves(application: &Object) -> bool {
+    let state = ["status.sync.status", "status.health.status"].map(|path| application.at(path).text());
+    matches!(state, ["Synced", "Degraded"] | ["OutOfSync", "Healthy"])
+        && application.annotation(Policy::ANNOTATION).is_none()
 }
 
 fn is_settled(application: &Object) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -9,27 +10,34 @@ use super::Deployment;
 use super::helm_state::{self, ReleaseId};
 use crate::api::Api;
 use crate::bundle::render::Declared;
-use crate::bundle::{Entry, manifests};
+use crate::bundle::{Bundle, Entry, manifests};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::judge::Expected;
-use crate::model::{Field, GroupKind, Object, ObjectId, kinds};
+use crate::model::{Field, Object, ObjectId, kinds};
 use crate::yaml;
 
-/// The deployer's own account, after terminal-pass.
+/// The deployer's own account.
 #[derive(Default)]
 pub struct Installed {
     /// By component: what its chart rendered on the live cluster.
     objects: BTreeMap<String, Vec<ObjectId>>,
-    /// The components for which that list is known to be whole.
-    whole: BTreeSet<String>,
+    /// The components for which that list leaves something out.
+    partial: BTreeSet<String>,
+    /// The components of which the deployer has rendered only a part, or nothing, so far.
+    awaited: BTreeSet<String>,
     /// The hooks that ran, as `Kind/name`.
     pub hooks: BTreeSet<String>,
 }
 
 impl Installed {
+    /// The account after terminal-pass.
     pub async fn read(deployment: &Deployment<'_>, deadline: &Deadline) -> Result<Self> {
-        let (api, bundle) = (deployment.api, deployment.bundle);
+        Self::of(deployment.bundle, deployment.api, deadline).await
+    }
+
+    /// The account so far.
+    pub async fn of(bundle: &Bundle, api: &Api, deadline: &Deadline) -> Result<Self> {
         let mut installed = Self::default();
         let mut releases: Vec<(ReleaseId, &String, String)> = Vec::new();
         if matches!(bundle.entry, Entry::Helmfile { .. }) {
@@ -37,42 +45,57 @@ impl Installed {
                 bundle.releases.iter().map(|release| (release.helm_id(), &release.name, release.namespace.clone())),
             );
         }
+        let mut seen: HashSet<_> = bundle.awaited.iter().map(|(id, _)| id.clone()).collect();
         let owners =
             bundle.awaited.iter().filter(|(id, _)| [kinds::APPLICATION, kinds::HELM_RELEASE].contains(&id.kind));
-        let owners = owners.filter_map(|(id, component)| Some((id, component.as_ref()?)));
-        let read = owners
-            .map(async |(id, component)| Ok::<_, Error>(api.get(id, deadline).await?.map(|owner| (owner, component))));
-        for (owner, component) in futures::future::try_join_all(read).await?.into_iter().flatten() {
-            match owner.at("status.history").items().next().filter(|_| *owner.kind() == kinds::HELM_RELEASE) {
-                Some(latest) => {
-                    let id = (owner.at("status.storageNamespace").text().into(), latest.key("name").text().into());
-                    releases.push((id, component, latest.key("namespace").text().into()));
+        let mut owners = owners.filter_map(|(id, component)| Some((id.clone(), component.as_ref()?))).collect_vec();
+        while !owners.is_empty() {
+            let found = try_join_all(owners.iter().map(|(id, _)| api.get(id, deadline))).await?;
+            for ((_, component), owner) in std::mem::take(&mut owners).into_iter().zip(found) {
+                let latest = owner.as_ref().and_then(|owner| owner.at("status.history").items().next());
+                match (&owner, latest) {
+                    (Some(owner), Some(latest)) if *owner.kind() == kinds::HELM_RELEASE => {
+                        let id = (owner.at("status.storageNamespace").text().into(), latest.key("name").text().into());
+                        releases.push((id, component, latest.key("namespace").text().into()));
+                    }
+                    (Some(owner), _) if matches!(owner.at("status.sync.status").text(), "Synced" | "OutOfSync") => {
+                        // A source outside the bundle may hold Applications that the bundle does not show.
+                        let children = installed.add_application(component, owner).into_iter();
+                        owners.extend(children.filter(|id| seen.insert(id.clone())).map(|id| (id, component)));
+                    }
+                    _ => drop(installed.awaited.insert(component.clone())),
                 }
-                None => installed.add_application(component, &owner),
             }
         }
         let revisions =
             helm_state::read(api, &releases.iter().map(|(id, ..)| id.clone()).collect_vec(), deadline).await?;
         for (id, component, namespace) in releases {
-            if let Some(revision) = revisions.get(&id) {
-                installed.add_release(component, &namespace, &revision.record()?)?;
+            match revisions.get(&id) {
+                Some(revision) => installed.add_release(component, &namespace, &revision.record()?)?,
+                None => drop(installed.awaited.insert(component.clone())),
             }
         }
         Ok(installed)
     }
 
-    fn add_application(&mut self, component: &str, application: &Object) {
-        let resources = application.at("status.resources").items();
-        let kept = resources.filter(|entry| !entry.key("hook").is_true() && !entry.key("requiresPruning").is_true());
-        self.objects
-            .entry(component.into())
-            .or_default()
-            .extend(kept.map(listed_id).filter(|id| id.kind != kinds::APPLICATION));
+    /// Whether the deployer has yet to say what this component installs.
+    pub fn lacks(&self, component: &str) -> bool {
+        self.awaited.contains(component)
+    }
+
+    /// Returns the Applications that it applies.
+    fn add_application(&mut self, component: &str, application: &Object) -> Vec<ObjectId> {
+        // A hook has no sync status. Nor has what Argo CD is told to skip, or a copy that kept its tracking mark.
+        let is_applied = |entry: &Field| entry.key("status").exists() && !entry.key("requiresPruning").is_true();
+        let applied = application.at("status.resources").items().filter(is_applied).map(ObjectId::listed_as);
+        let (children, objects): (Vec<_>, Vec<_>) = applied.partition(|id| id.kind == kinds::APPLICATION);
+        self.objects.entry(component.into()).or_default().extend(objects);
         // Argo CD leaves out the kinds that its settings exclude, and those must not be taken for unrendered.
-        if !application.condition("ExcludedResourceWarning").exists() {
-            self.whole.insert(component.into());
+        if application.condition("ExcludedResourceWarning").exists() {
+            self.partial.insert(component.into());
         }
         self.hooks.extend(argocd_hooks(application));
+        children
     }
 
     fn add_release(&mut self, component: &str, namespace: &str, record: &helm_state::Record) -> Result<()> {
@@ -84,7 +107,6 @@ impl Installed {
             object.kind().id(if object.namespace().is_empty() { namespace } else { object.namespace() }, object.name())
         };
         self.objects.entry(component.into()).or_default().extend(objects.map(placed));
-        self.whole.insert(component.into());
         let ran = record.hooks.iter().filter(|hook| !hook.last_run.phase.is_empty());
         self.hooks.extend(ran.map(|hook| format!("{}/{}", hook.kind, hook.name)));
         Ok(())
@@ -107,7 +129,8 @@ impl Installed {
         let is_installed: HashSet<_> = installed.iter().map(|expected| &expected.id).collect();
         let (mut expected, mut unrendered) = (Vec::new(), Vec::new());
         for declared in declared {
-            let has_account = self.whole.contains(&declared.component)
+            let has_account = !self.partial.contains(&declared.component)
+                && !self.lacks(&declared.component)
                 && self.objects.get(&declared.component).is_some_and(|ids| !ids.is_empty());
             let mut own = declared.expected().collect_vec();
             settle_scopes(&mut own, api, deadline).await?;
@@ -123,24 +146,49 @@ impl Installed {
     }
 }
 
-/// The object that an entry of an Application's status names.
-fn listed_id(entry: Field) -> ObjectId {
-    let text = |key| entry.key(key).text();
-    GroupKind::new(text("group"), text("kind")).id(text("namespace"), text("name"))
-}
-
 /// The hooks of an Application's last operation, as `Kind/name`.
 pub(super) fn argocd_hooks(application: &Object) -> impl Iterator<Item = String> {
     let results = application.at("status.operationState.syncResult.resources").items();
-    results.filter(|result| result.key("hookType").exists()).map(|result| listed_id(result).to_string())
+    results.filter(|result| result.key("hookType").exists()).map(|result| ObjectId::listed_as(result).to_string())
 }
 
-/// Takes the namespace off each object whose kind, by the cluster's word, has none.
+/// Takes the namespace off each object whose kind, by the cluster's word, has none. A kind that the cluster does not
+/// answer for is an error, and the others are settled all the same.
 pub async fn settle_scopes(expected: &mut [Expected], api: &Api, deadline: &Deadline) -> Result<()> {
-    for Expected { id, .. } in expected.iter_mut().filter(|expected| !expected.id.namespace.is_empty()) {
-        if api.is_namespaced(&id.kind, deadline).await? == Some(false) {
+    let placed = expected.iter().map(|expected| &expected.id).filter(|id| !id.namespace.is_empty());
+    let kinds: BTreeSet<_> = placed.map(|id| id.kind.clone()).collect();
+    let answers = join_all(kinds.iter().map(|kind| api.is_namespaced(kind, deadline))).await;
+    let scopes: BTreeMap<_, _> = kinds.into_iter().zip(answers).collect();
+    for Expected { id, .. } in expected {
+        if matches!(scopes.get(&id.kind), Some(Ok(Some(false)))) {
             id.namespace.clear();
         }
     }
-    Ok(())
+    scopes.into_values().try_for_each(|answer| answer.map(drop))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_argo_cd_applies_is_installed() {
+        let resources = json!([
+            {"kind": "ConfigMap", "name": "applied", "status": "Synced"},
+            {"kind": "ConfigMap", "name": "skipped"},
+            {"kind": "ConfigMap", "name": "old", "status": "OutOfSync", "requiresPruning": true},
+            {"kind": "Pod", "name": "hook", "hook": true, "requiresPruning": true},
+            {"group": "argoproj.io", "kind": "Application", "name": "child", "status": "Synced"},
+        ]);
+        let application = json!({
+            "apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "a"},
+            "status": {"resources": resources},
+        });
+        let mut installed = Installed::default();
+        let children = installed.add_application("a", &Object::from_json(application).unwrap());
+        assert_eq!(installed.objects["a"], [kinds::CONFIG_MAP.id("", "applied")]);
+        assert_eq!(children, [kinds::APPLICATION.id("", "child")]);
+    }
 }

@@ -27,12 +27,19 @@ const MEANINGS: &[(Meaning, &str)] = &[
     ),
     (
         Final("Rejected"),
-        r#"" is invalid: |dry-run failed \((Invalid|BadRequest)\)|dry-run failed, reason: (Invalid|BadRequest)|field not declared in schema|failed to create typed patch object|strict decoding error|cannot be handled as a |error validating data: (\[?ValidationError|.*not set)|field is immutable|namespace not specified|request entity too large|is not permitted in project"#,
+        r#"" is invalid: |dry-run failed \((Invalid|BadRequest)\)|dry-run failed, reason: (Invalid|BadRequest)|field not declared in schema|failed to create typed patch object|strict decoding error|cannot be handled as a |error validating data: (\[?ValidationError|.*not set)|field is immutable|namespace not specified|request entity too large|etcdserver: request is too large|error building typed value from config resource|(is|are) not permitted in project"#,
     ),
-    (Final("PathNotFound"), r"app path does not exist|kustomization path not found"),
+    (
+        Final("PathNotFound"),
+        r"app path (does not exist|is absolute|outside root|is not a directory)|values file glob .* matched no files|resolved to outside repository root|kustomization path not found",
+    ),
+    (
+        Final("BadArtifact"),
+        r"is not in the list of allowed media types|expected only a single oci content layer|expected no more than \d+ oci layers|contains out-of-bounds symlinks",
+    ),
     (
         Final("RenderFailed"),
-        r"execution error at \(|parse error (at|in|on) |error converting YAML to JSON|nil pointer evaluating|template: \S+:\d+|values don't meet the specifications|MalformedYAMLError|Object 'Kind' is missing|failed to unmarshal|chart requires kubeVersion|Chart\.yaml file is missing",
+        r#"execution error (at|in) \(|executing "[^"]*" at <|parse error (at|in|on) |error converting YAML to JSON|nil pointer evaluating|template: \S+:\d+|values don't meet the specifications|MalformedYAMLError|Object '(Kind|apiVersion)' is missing|failed to unmarshal|chart requires kubeVersion|Chart\.yaml file is missing|multiple application sources defined|exceeded max combined manifest file size|failed to evaluate jsonnet|only single objects are allowed in JSON files|error while parsing source parameters|supported for 'ref' sources"#,
     ),
     (
         Passing(Reason::WebhookUnavailable),
@@ -40,11 +47,11 @@ const MEANINGS: &[(Meaning, &str)] = &[
     ),
     (
         Passing(Reason::KindNotServed),
-        r"no matches for kind|ensure CRDs are installed|CRD is installed on the destination|could not find the requested resource",
+        r"no matches for kind|ensure CRDs are installed|CRD is installed on the destination|the Kubernetes API could not find|could not find the requested resource",
     ),
     (
         Passing(Reason::Unauthorized),
-        r"\bunauthorized\b|authentication (is )?(required|failed)|authorization failed|403 forbidden|(status|code):? 40[13]\b|access denied|access to the resource is denied|\bdenied: |no basic auth credentials|basic credential not found|invalid (username|credentials)|unable to authenticate",
+        r"\bunauthorized\b|authentication (is )?(required|failed)|authorization failed|403 forbidden|(status|code):? 40[13]\b|access denied|access to the resource is denied|\bdenied: |no basic auth credentials|basic credential not found|invalid (username|credentials)|unable to authenticate|asked for the client to provide credentials",
     ),
     (
         Passing(Reason::Unreachable),
@@ -52,12 +59,14 @@ const MEANINGS: &[(Meaning, &str)] = &[
     ),
     (
         Final("VersionNotFound"),
-        r#"chart "[^"]*" (version "[^"]*" |matching \S+ )?not found|no '[^']*' chart with version matching|no chart (name|version) found"#,
+        r#"chart "[^"]*" (version "[^"]*" |matching \S+ )?not found|no '[^']*' chart with version matching|no chart (name|version) found|chart '[^']*' not found in index|version matching constraint not found|could not locate a version matching"#,
     ),
     (
         Passing(Reason::TagNotFound),
         r"(manifest|name)[ _]unknown|unable to resolve '[^']*' to a commit|couldn't find remote ref|not our ref|reference not found|repository not found|404 not found|(status|code):? 404\b|: not found|no match found for semver",
     ),
+    // A program that Argo CD timed out, or that ran out of memory, says nothing of its input.
+    (Passing(Reason::Retrying), r"` failed ((fatal )?timeout after|signal: )"),
     (
         Final("RenderFailed"),
         r"(helm template|kustomize build) .*failed|kustomize build failed|failed to execute helm template|error building kustomization",
@@ -118,6 +127,30 @@ mod tests {
     #[case("cannot get digest for revision run-1: r/a:run-1: not found", Some(Passing(Reason::TagNotFound)))]
     #[case(r#"Error: chart "a" version "9.9.9" not found in https://c repository"#, Some(Final("VersionNotFound")))]
     #[case(r#"no matches for kind "Queue" in version "a/v1""#, Some(Passing(Reason::KindNotServed)))]
+    #[case(
+        r#"The Kubernetes API could not find version "v2" of a/Queue for requested resource n/q."#,
+        Some(Passing(Reason::KindNotServed))
+    )]
+    #[case(
+        "failed to execute helm template command: `helm template .` failed timeout after 1m30s",
+        Some(Passing(Reason::Retrying))
+    )]
+    #[case("`kustomize build .` failed signal: killed", Some(Passing(Reason::Retrying)))]
+    #[case("a/templates/x.yaml:1:3\n  executing \"x\" at <tpl>:\n    key: not found", Some(Final("RenderFailed")))]
+    #[case(
+        "error getting app source type: multiple application sources defined: Helm,Directory",
+        Some(Final("RenderFailed"))
+    )]
+    #[case("rpc error: code = Unknown desc = exceeded max combined manifest file size", Some(Final("RenderFailed")))]
+    #[case("apps/a.yaml: app path is not a directory", Some(Final("PathNotFound")))]
+    #[case(
+        r#"error resolving helm value files: values file glob "env/*.yaml" matched no files"#,
+        Some(Final("PathNotFound"))
+    )]
+    #[case("oci layer media type a/b is not in the list of allowed media types", Some(Final("BadArtifact")))]
+    #[case("invalid revision: version matching constraint not found in 12 tags", Some(Final("VersionNotFound")))]
+    #[case("chart 'a' not found in index", Some(Final("VersionNotFound")))]
+    #[case("helm repos https://c are not permitted in project 'p'", Some(Final("Rejected")))]
     #[case(r#"namespaces "a" not found"#, None)]
     #[case("etcdserver: leader changed at revision 401", None)]
     fn errors_are_told_apart(#[case] text: &str, #[case] expected: Option<Meaning>) {

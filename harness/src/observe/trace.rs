@@ -198,16 +198,18 @@ impl Tracer<'_> {
 fn tracked_by(object: &Object) -> Option<ObjectId> {
     let (application, tracked) = object.annotation("argocd.argoproj.io/tracking-id")?.split_once(':')?;
     let (group, kind) = object.kind().parts();
-    let (_, name) = tracked.strip_prefix(&format!("{group}/{kind}:"))?.split_once('/')?;
+    let (place, name) = tracked.strip_prefix(&format!("{group}/{kind}:"))?.split_once('/')?;
     let (namespace, application) = application.split_once('_').unwrap_or(("", application));
-    (name == object.name()).then(|| kinds::APPLICATION.id(namespace, application))
+    // Argo CD writes the destination's namespace into the mark of a cluster-scoped object too.
+    (name == object.name() && ["", place].contains(&object.namespace()))
+        .then(|| kinds::APPLICATION.id(namespace, application))
 }
 
 fn lists(application: &Object, object: &Object) -> bool {
     let hooks = application.at("status.operationState.syncResult.resources").items();
-    application.at("status.resources").items().chain(hooks).any(|entry| {
-        let [group, kind, namespace, name] = ["group", "kind", "namespace", "name"].map(|key| entry.key(key).text());
-        (group, kind) == object.kind().parts() && name == object.name() && ["", namespace].contains(&object.namespace())
+    let mut listed = application.at("status.resources").items().chain(hooks).map(ObjectId::listed_as);
+    listed.any(|id| {
+        id.kind == *object.kind() && id.name == object.name() && ["", &*id.namespace].contains(&object.namespace())
     })
 }
 

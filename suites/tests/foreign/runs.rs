@@ -85,6 +85,13 @@ fn waves_that_do_not_wait_are_caught_by_the_order_check() {
     let cluster = cluster.start_blocking().unwrap();
     // As it is installed by default, Argo CD has no health check for Applications.
     kubectl(cluster.kubeconfig(), r#"-n argocd patch configmap argocd-cm --type=merge -p {"data":{"resource.customizations.health.argoproj.io_Application":null}}"#).exits(0);
+    let (sandbox, prefix) = project_on(&cluster);
+    shapes::argocd(&sandbox, &format!("{prefix}/stack"), "run-7");
+    sandbox.run("run --run-id 7 --out out").exits(1).says("was applied");
+}
+
+/// A project for this cluster, and the prefix of its registry.
+fn project_on(cluster: &LocalCluster) -> (Sandbox, String) {
     let context = kubectl(cluster.kubeconfig(), "config current-context").exits(0).stdout;
     let prefix = format!("oci://{}/team", cluster.registry().unwrap());
     let sandbox = project(&format!(
@@ -92,6 +99,82 @@ fn waves_that_do_not_wait_are_caught_by_the_order_check() {
         cluster.kubeconfig(),
         context.trim()
     ));
+    (sandbox, prefix)
+}
+
+fn run_on(cluster: &LocalCluster, sandbox: &Sandbox, args: &str) -> Outcome {
+    Outcome::of(sandbox.command(args).env("KUBECONFIG", cluster.kubeconfig()))
+}
+
+#[test]
+fn a_tolerant_policy_reaches_the_waves_and_the_gate_asks_argo_cd_for_what_it_cannot_render() {
+    let cluster = LocalCluster::builder().nodes("system", 1, None).registry().argocd().start_blocking().unwrap();
+    let (sandbox, prefix) = project_on(&cluster);
+    shapes::edit(&sandbox, "shakedown.yaml", "name: stack", "name: stack\npolicy: tolerant");
     shapes::argocd(&sandbox, &format!("{prefix}/stack"), "run-7");
-    sandbox.run("run --run-id 7 --out out").exits(1).says("was applied");
+    // The API server drops `preserveUnknownFields: false`, so `base` is OutOfSync for good.
+    let crd = "apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: things.example.com}
+spec:
+  group: example.com
+  names: {kind: Thing, plural: things}
+  scope: Cluster
+  preserveUnknownFields: false
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+";
+    sandbox.write("bundle/001-base/templates/crd.yaml", crd);
+    let skipped =
+        "apiVersion: v1\nkind: Secret\nmetadata: {name: skipped, annotations: {argocd.argoproj.io/hook: Skip}}\n";
+    sandbox.write("bundle/002-app/templates/skipped.yaml", skipped);
+    shapes::edit(
+        &sandbox,
+        "bundle/002-app/application.yaml",
+        "path: 002-app",
+        "path: 002-app\n    helm: {skipCrds: true}",
+    );
+
+    sandbox.run("run --run-id 7 --out out --keep").exits(0);
+    assert!(sandbox.read("out/report.json").contains("Application/base got the annotation"));
+    run_on(&cluster, &sandbox, "gate shakedown.yaml").exits(0);
+    kubectl(cluster.kubeconfig(), "-n app delete deployment app").exits(0);
+    run_on(&cluster, &sandbox, "gate shakedown.yaml --grace Missing=1s --confirm 1s").exits(1).says("Deployment/app");
+}
+
+#[test]
+fn what_helmfile_installs_can_be_gated_and_traced() {
+    let cluster = LocalCluster::builder().nodes("system", 1, None).registry().start_blocking().unwrap();
+    let (sandbox, prefix) = project_on(&cluster);
+    shapes::helmfile(&sandbox);
+    // With this key, only helmfile knows what the release holds.
+    shapes::edit(&sandbox, "bundle/level-1.yaml", "    values:", "    apiVersions: [example.com/v1]\n    values:");
+    run_on(&cluster, &sandbox, "gate shakedown.yaml --timeout 10s").exits(3).says("Release/app");
+
+    sandbox.run("run --run-id 7 --out out --keep").exits(0);
+    run_on(&cluster, &sandbox, "gate shakedown.yaml").exits(0);
+    let traced = run_on(&cluster, &sandbox, "trace deploy/app -n app --output json").exits(0).json();
+    let origin = ["deployer", "release", "path", "source"].map(|key| traced[key].as_str().unwrap());
+    assert_eq!(origin, ["helmfile", "app", "helmfile.yaml", &format!("{prefix}/stack")]);
+    let digest = traced["revision"].as_str().unwrap();
+    assert!(digest.starts_with("sha256:") && sandbox.read("out/events.jsonl").contains(digest), "{digest}");
+
+    kubectl(cluster.kubeconfig(), "-n app delete deployment app").exits(0);
+    run_on(&cluster, &sandbox, "gate shakedown.yaml --grace Missing=1s --confirm 1s").exits(1).says("Deployment/app");
+}
+
+#[test]
+fn templated_files_of_helmfile_d_have_no_order_among_themselves() {
+    let sandbox = project("");
+    shapes::chart(&sandbox, "chart", "any");
+    let state = |name: &str| {
+        let release =
+            format!("{{name: {{{{ \"{name}\" }}}}, namespace: {name}, chart: ../chart, values: [flavour: plain]}}");
+        format!("helmDefaults: {{wait: true}}\nreleases: [{release}]\n")
+    };
+    sandbox.write("bundle/helmfile.d/1.yaml.gotmpl", "helmfiles: [../inner/a.yaml.gotmpl, ../inner/b.yaml.gotmpl]\n");
+    sandbox.write("bundle/inner/a.yaml.gotmpl", state("a"));
+    sandbox.write("bundle/inner/b.yaml.gotmpl", state("b"));
+    sandbox.write("bundle/helmfile.d/2.yaml.gotmpl", state("c"));
+    sandbox.run("run --out out").exits(0);
+    assert_eq!(planned(&sandbox), json!({"a": [], "b": ["a"], "c": []}));
 }

@@ -76,6 +76,11 @@ fn only_real_differences_show_between_deployers_and_between_environments() {
     assert_eq!(diff["differences"][0]["values"], json!({"dev": 4, "prod": 1}));
 
     sandbox.run("diff prod ./prod").exits(0);
+    std::fs::remove_file(sandbox.path("state/parity.key")).unwrap();
+    sandbox.run("run --env prod --out again --deployer helmfile").exits(0);
+    assert_eq!(sandbox.run("diff prod again --output json").exits(4).says("cannot tell").json()["verdict"], "error");
+    sandbox.run("diff prod again --allow-other-key").exits(0).says("Secret values were not compared");
+
     sandbox.write("prod/helmfile/inventory.json", r#"{"formatVersion": 99}"#);
     sandbox.run("diff dev prod").exits(2).says("format 99");
     std::fs::remove_file(sandbox.path("prod/helmfile/inventory.json")).unwrap();

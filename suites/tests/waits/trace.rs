@@ -75,6 +75,8 @@ fn argocd(cluster: &Cluster, namespace: &str) {
     assert_eq!(trace(cluster, namespace, "cm/child")["managedBy"], "Application/child");
     cluster.create(config_map(namespace, "copy", "annotations", tracked("child:/ConfigMap:argocd/child")));
     cluster.sandbox().run("trace cm/copy -n argocd").exits(1);
+    cluster.create(config_map(namespace, "mirror", "annotations", tracked("child:/ConfigMap:elsewhere/mirror")));
+    cluster.sandbox().run("trace cm/mirror -n argocd").exits(1);
 }
 
 fn flux(cluster: &Cluster, namespace: &str) {

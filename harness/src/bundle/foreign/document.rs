@@ -61,9 +61,10 @@ impl Document {
         node.exists().then_some((node, text))
     }
 
-    /// The document itself or, if it is a `List`, its items.
+    /// The document itself or, if it is a `List` or such as a `ConfigMapList`, its items.
     pub fn unlisted(self) -> Vec<Self> {
-        if self.at("kind").text() != "List" {
+        let kind = self.at("kind").text();
+        if kind != "List" && (!kind.ends_with("List") || self.is_object()) {
             return vec![self];
         }
         let item =
@@ -122,6 +123,16 @@ impl<'a> Node<'a> {
         match self.value {
             Value::Number(_) | Value::Bool(_) => self.value.to_string(),
             _ => self.text().into(),
+        }
+    }
+
+    /// Whether something other than Go's zero value is here, at any depth.
+    pub fn is_set(&self) -> bool {
+        match self.value {
+            Value::Object(entries) => entries.keys().any(|key| self.key(key).is_set()),
+            Value::Array(items) => !items.is_empty(),
+            Value::Number(_) => true,
+            _ => self.is_true() || !self.text().is_empty(),
         }
     }
 

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use globset::GlobBuilder;
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::document::{Document, Node};
 use super::tree::{Tree, folder_of, is_yaml, within};
-use super::values::{Values, typed};
+use super::values::{Values, typed_scalar};
 use super::{Outcome, Reading, location, names, records};
 use crate::bundle::{Bundle, Content, Entry, Release};
 use crate::error::{Result, did_you_mean};
@@ -18,7 +17,7 @@ use crate::model::Deployer;
 const ENTRIES: [&str; 5] =
     ["helmfile.yaml", "helmfile.yaml.gotmpl", "helmfile.yml", "helmfile.yml.gotmpl", "helmfile.d"];
 /// With one of these keys, helmfile changes what the chart renders.
-const REWRITES: [&str; 10] = [
+const REWRITES: [&str; 13] = [
     "secrets",
     "jsonPatches",
     "strategicMergePatches",
@@ -29,6 +28,17 @@ const REWRITES: [&str; 10] = [
     "valuesTemplate",
     "setTemplate",
     "env",
+    "apiVersions",
+    "kubeVersion",
+    "skipSchemaValidation",
+];
+/// The same, for every release of a state.
+const REWRITES_OF_STATE: [&str; 5] = [
+    "apiVersions",
+    "kubeVersion",
+    "helmDefaults.postRenderer",
+    "helmDefaults.skipCRDs",
+    "helmDefaults.skipSchemaValidation",
 ];
 
 /// The file or folder that `helmfile` starts from.
@@ -46,7 +56,7 @@ pub async fn read(reading: &Reading<'_>) -> Result<Outcome> {
         Some(states) => (states, Vec::new()),
         None => built_states(reading, &file).await?,
     };
-    let releases = releases(reading, &states, &disabled);
+    let releases = releases(reading, &file, &states, &disabled);
     let entry = Entry::Helmfile { file };
     Ok(Outcome::Read(Bundle {
         deployer: Deployer::Helmfile,
@@ -73,7 +83,7 @@ fn add_plain_state(tree: &Tree, file: &Path, parents: &mut Vec<PathBuf>, states:
         return None;
     }
     let Some(state) = tree.documents(file).into_iter().at_most_one().ok()? else { return Some(()) };
-    let is_computed = |release: Node| release.has_any(&["condition", "inherit", "installedTemplate"]);
+    let is_computed = |release: Node| release.has_any(&["condition", "inherit", "installedTemplate", "waitTemplate"]);
     if state.root().has_any(&["bases", "defaultInherit"]) || state.at("releases").items().any(is_computed) {
         return None;
     }
@@ -83,8 +93,11 @@ fn add_plain_state(tree: &Tree, file: &Path, parents: &mut Vec<PathBuf>, states:
         if nested.has_more_than(&["path"]) || path.text().contains("::") || path.text().contains("://") {
             return None;
         }
-        for file in matching(tree, &path) {
-            if parents.contains(&file) || states.iter().any(|state| state.file == file) {
+        let handler = state.at("missingFileHandler");
+        for file in matching(tree, &path, path.text(), handler.or("Error")) {
+            if !tree.has(&file) {
+                return None;
+            } else if parents.contains(&file) || states.iter().any(|state| state.file == file) {
                 tree.fault(&path, format!("`{}` is included more than once", file.display()));
             } else {
                 add_plain_state(tree, &file, parents, states)?;
@@ -96,26 +109,28 @@ fn add_plain_state(tree: &Tree, file: &Path, parents: &mut Vec<PathBuf>, states:
     Some(())
 }
 
-/// The files that a path or glob names.
-fn matching(tree: &Tree, path: &Node) -> Vec<PathBuf> {
-    let base = folder_of(&path.document.file);
-    let pattern = within(base, path.text()).filter(|_| path.text().contains(['*', '?', '[']));
-    let glob = pattern.and_then(|pattern| GlobBuilder::new(pattern.to_str()?).literal_separator(true).build().ok());
-    let Some(glob) = glob.map(|glob| glob.compile_matcher()) else {
-        return Vec::from_iter(tree.follow(path, base, path.text()));
-    };
-    tree.files(Path::new(""), |_| true).into_iter().filter(|file| glob.is_match(file)).collect()
+/// The files that a path or glob in `node` names. `handler` is the `missingFileHandler` in force.
+fn matching(tree: &Tree, node: &Node, path: &str, handler: &str) -> Vec<PathBuf> {
+    let base = folder_of(&node.document.file);
+    if handler != "Error" && within(base, path).is_some() {
+        return tree.quiet().matching(node, base, path);
+    }
+    tree.matching(node, base, path)
 }
 
 /// The states as helmfile renders them, and the namespace and name of each release whose `condition` is false.
 async fn built_states(reading: &Reading<'_>, entry: &Path) -> Result<(Vec<Document>, Vec<(String, String)>)> {
     let tree = reading.tree;
-    let Some(built) = reading.helmfile(entry, &["build"]).await? else { return Ok(Default::default()) };
+    // The files of a folder would otherwise be printed in any order.
+    let Some(built) = reading.helmfile(entry, &["--sequential-helmfiles", "build"]).await? else {
+        return Ok(Default::default());
+    };
     let mut states = split_states(tree, &built, entry);
     let is_template = |values: Node| values.text().ends_with(".gotmpl");
     let has_templates = |release: &Node| release.key("values").items().any(is_template);
     if states.iter().any(|state| state.at("releases").items().any(|release| has_templates(&release))) {
-        let embedded = reading.helmfile(entry, &["build", "--embed-values"]).await?.unwrap_or_default();
+        let embedded = reading.helmfile(entry, &["--sequential-helmfiles", "build", "--embed-values"]).await?;
+        let embedded = embedded.unwrap_or_default();
         for (state, embedded) in states.iter_mut().zip(split_states(tree, &embedded, entry)) {
             // Embedding reads `on` and `off` as text, which Helm does not, so it serves only where it must.
             let releases = state.at("releases").items().zip(embedded.at("releases").items());
@@ -151,6 +166,8 @@ fn split_states(tree: &Tree, built: &str, entry: &Path) -> Vec<Document> {
 struct Listed<'a> {
     node: Node<'a>,
     state: usize,
+    /// States of different branches are installed side by side.
+    branch: usize,
     namespace: &'a str,
     name: String,
     installed: bool,
@@ -163,18 +180,34 @@ impl Listed<'_> {
     }
 }
 
-fn releases(reading: &Reading, states: &[Document], disabled: &[(String, String)]) -> Vec<Release> {
+/// Each state's branch. helmfile starts all the files of a folder at once, and each ends a branch of its own.
+fn branches(entry: &Path, states: &[Document]) -> Vec<usize> {
+    let nested = states.iter().flat_map(|state| state.at("helmfiles").items());
+    let named = nested.filter_map(|it| within(folder_of(&it.document.file), it.key("path").or(it.text())));
+    let folders = named.chain([entry.into()]).collect_vec();
+    let ends_branch = |state: &&Document| folders.iter().any(|folder| folder == folder_of(&state.file));
+    (0..states.len()).map(|index| states[..index].iter().filter(ends_branch).count()).collect()
+}
+
+fn releases(reading: &Reading, entry: &Path, states: &[Document], disabled: &[(String, String)]) -> Vec<Release> {
     let tree = reading.tree;
     let mut listed = Vec::new();
-    for (index, state) in states.iter().enumerate() {
+    for (index, (state, branch)) in states.iter().zip(branches(entry, states)).enumerate() {
+        if state.at("kubeContext").is_set() {
+            let fix = "move it to `helmDefaults.kubeContext`";
+            tree.fault(
+                &state.at("kubeContext"),
+                format!("helmfile cannot be pointed at the run's cluster with this; {fix}"),
+            );
+        }
         for repository in state.at("repositories").items().filter(|repository| repository.key("url").exists()) {
             location::check_filled_in(tree, &repository.key("url"), reading.address);
         }
         for node in state.at("releases").items() {
-            let (namespace, name) = (node.key("namespace").or(state.at("namespace").text()), node.key("name").scalar());
+            let (namespace, name) = (state.at("namespace").or(node.key("namespace").text()), node.key("name").scalar());
             let is_disabled = node.key("condition").exists() && disabled.contains(&(namespace.into(), name.clone()));
             let installed = *node.key("installed").value != false && !is_disabled;
-            listed.push(Listed { node, state: index, namespace, name, installed });
+            listed.push(Listed { node, state: index, branch, namespace, name, installed });
         }
     }
     let needs = order(tree, &listed);
@@ -197,7 +230,7 @@ fn releases(reading: &Reading, states: &[Document], disabled: &[(String, String)
             namespace: if release.namespace.is_empty() { "default" } else { release.namespace }.into(),
             needs: names::skipping(&needs, index, stands).iter().map(|need| taken[need].clone()).collect(),
             policy: None,
-            content: content(tree, release),
+            content: content(tree, release, states),
         })
     };
     listed.iter().enumerate().filter_map(release).collect()
@@ -211,6 +244,7 @@ fn order(tree: &Tree, listed: &[Listed]) -> Vec<Vec<usize>> {
     let mut earlier = Vec::new();
     for state in listed.chunk_by(|a, b| a.state == b.state) {
         let start = needs.len();
+        earlier.retain(|&at: &usize| listed[at].branch == state[0].branch);
         for release in state {
             let resolve = |need: Node| {
                 // `name`, `namespace/name` or `context/namespace/name`; helmfile's own output also has `context//name`.
@@ -238,25 +272,26 @@ fn order(tree: &Tree, listed: &[Listed]) -> Vec<Vec<usize>> {
     needs
 }
 
-fn content(tree: &Tree, release: &Listed) -> Content {
+fn content(tree: &Tree, release: &Listed, states: &[Document]) -> Content {
     let node = &release.node;
-    let (chart, base) = (node.key("chart"), folder_of(&node.document.file));
+    let chart = Some(node.document.at("chart")).filter(Node::is_set).unwrap_or(node.key("chart"));
+    let base = folder_of(&node.document.file);
     let written = chart.text();
     let is_here = within(base, written).is_some_and(|path| tree.path(path).exists());
     // helmfile takes `repository/chart` for a remote chart unless such a folder exists.
     let is_local =
-        is_here || written.starts_with(['.', '/']) || written.split('/').count() != 2 && !is_fetched(node, written);
+        is_here || written.starts_with(['.', '/']) || written.split('/').count() != 2 && !is_fetched(states, written);
     if written.is_empty() {
         tree.fault(&chart, format!("the release `{}` has no chart", release.name));
     }
     let path = is_local.then(|| tree.follow(&chart, base, written)).flatten();
-    let values = values(tree, node)
-        .filter(|_| !node.has_any(&REWRITES) && !node.document.at("helmDefaults.postRenderer").exists());
+    let is_rewritten = node.has_any(&REWRITES) || REWRITES_OF_STATE.iter().any(|path| node.document.at(path).is_set());
+    let values = values(tree, node).filter(|_| !is_rewritten);
     super::values::chart_content(tree, path, &release.name, values)
 }
 
-fn is_fetched(release: &Node, chart: &str) -> bool {
-    let mut repositories = release.document.at("repositories").items();
+fn is_fetched(states: &[Document], chart: &str) -> bool {
+    let mut repositories = states.iter().flat_map(|state| state.at("repositories").items());
     chart.contains(':') || repositories.any(|repository| chart.split('/').next() == Some(repository.key("name").text()))
 }
 
@@ -265,21 +300,21 @@ fn values(tree: &Tree, release: &Node) -> Option<Values> {
     let mut values = Values::default();
     let mut known = true;
     let handler = release.key("missingFileHandler").or(release.document.at("missingFileHandler").or("Error"));
-    let quiet = tree.quiet();
     for entry in release.key("values").items() {
         if !entry.value.is_string() {
             values.merge(entry.value);
         } else if entry.text().contains(':') {
             known = false;
         } else {
-            let may_be_missing = handler != "Error" && within(folder_of(&entry.document.file), entry.text()).is_some();
-            let files = matching(if may_be_missing { &quiet } else { tree }, &entry);
-            files.iter().for_each(|file| values.merge_file(tree, file));
+            let path = format!("{}{}", release.key("valuesPathPrefix").text(), entry.text());
+            matching(tree, &entry, &path, handler).iter().for_each(|file| values.merge_file(tree, file));
         }
     }
-    for (key, convert) in [("set", typed as fn(&str) -> Value), ("setString", |text| text.into())] {
-        for set in release.key(key).items() {
-            known &= set.key("value").exists();
+    for (key, convert) in [("set", typed_scalar as fn(&str) -> Value), ("setString", |text| text.into())] {
+        // helmfile escapes braces, so a value is never a list, and it passes over an empty one.
+        let is_passed = |set: &Node| !set.key("value").scalar().is_empty() || set.has_any(&["file", "values"]);
+        for set in release.key(key).items().filter(is_passed) {
+            known &= !set.key("value").scalar().is_empty();
             if let Err(message) = values.set(set.key("name").text(), convert(&set.key("value").scalar())) {
                 tree.fault(&set, message);
             }

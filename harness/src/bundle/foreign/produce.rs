@@ -16,6 +16,9 @@ use crate::oci::Address;
 use crate::process::Command;
 
 const LOCK_POLL: Duration = Duration::from_millis(20);
+/// The most that is copied. Links to folders can multiply a small tree without bound.
+const MOST_BYTES: u64 = 1 << 30;
+const MOST_ENTRIES: usize = 200_000;
 
 /// The bundle for one lane, in a folder of its own under `work`.
 pub async fn private_copy(
@@ -99,14 +102,22 @@ fn copy(from: &Path, tree: &Tree) -> Result<()> {
         let is_ours = own.starts_with(path) || path.join("events.jsonl").exists();
         entry.file_name() != ".git" && !is_ours
     };
+    let (mut entries, mut bytes) = (Vec::new(), 0_u64);
     for entry in WalkDir::new(&from).min_depth(1).follow_links(true).into_iter().filter_entry(wanted) {
-        let entry = match entry {
-            Ok(entry) => entry,
-            Err(error) => {
-                tree.fault_in(error.path().map(relative).unwrap_or_default(), None, with_causes(&error));
-                continue;
+        match entry.and_then(|entry| Ok((entry.metadata()?, entry))) {
+            Ok((metadata, entry)) => {
+                bytes = bytes.saturating_add(if metadata.is_file() { metadata.len() } else { 0 });
+                entries.push(entry);
             }
-        };
+            Err(error) => tree.fault_in(error.path().map(relative).unwrap_or_default(), None, with_causes(&error)),
+        }
+        if bytes > MOST_BYTES || entries.len() > MOST_ENTRIES {
+            let limit = format!("{} GiB or {MOST_ENTRIES} entries", MOST_BYTES >> 30);
+            tree.fault_in("", None, format!("the folder holds more than the limit of {limit}; name the bundle alone"));
+            return tree.verdict();
+        }
+    }
+    for entry in entries {
         let file = relative(entry.path());
         let copying = format!("copy {}", entry.path().display());
         if entry.file_type().is_dir() {
@@ -118,4 +129,20 @@ fn copy(from: &Path, tree: &Tree) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_over_the_limit_is_refused_before_any_of_it_is_copied() {
+        let [from, to] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        for name in ["a", "b"] {
+            File::create(from.path().join(name)).unwrap().set_len(MOST_BYTES / 2 + 1).unwrap();
+        }
+        let error = copy(from.path(), &Tree::new(to.path(), Path::new("bundle"))).unwrap_err();
+        assert!(error.to_string().contains("more than the limit of 1 GiB"), "{error}");
+        assert_eq!(fs::read_dir(to.path()).unwrap().count(), 0);
+    }
 }

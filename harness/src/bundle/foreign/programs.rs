@@ -27,7 +27,8 @@ impl Reading<'_> {
         let template = Template { chart: &self.tree.path(folder), release, namespace, values, api_versions: &[] };
         let rendered = Helm::new(self.log, self.deadline).await?.template(&template, self.deadline).await?;
         let objects = rendered.inspect_err(|why| self.tree.fault(node, format!("the chart does not render: {why}")));
-        Ok(self.tree.trace(objects.unwrap_or_default(), folder, &folder.join("values.yaml")))
+        let objects = objects.into_iter().flatten().flat_map(manifests::unlisted).collect();
+        Ok(self.tree.trace(objects, folder, &folder.join("values.yaml")))
     }
 
     /// The objects of the kustomization in `folder`, with `edit` in force for this build only.

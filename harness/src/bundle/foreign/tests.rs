@@ -106,6 +106,101 @@ fn retargeting_does_not_hide_a_source_that_disagrees_with_the_rest() {
     );
 }
 
+fn values_of(bundle: &Bundle) -> &serde_json::Value {
+    let Content::Chart { values, .. } = &bundle.releases[0].content else { panic!("not a chart") };
+    &values[0]
+}
+
+fn one_app(source: &str, files: &str) -> Result<Bundle> {
+    read(Deployer::Argocd, &format!("{CHART}#> a.yaml\n{}{files}", app("a", 0, source)), false)
+}
+
+#[test]
+fn a_hook_weight_stands_in_for_a_wave() {
+    let late = app("a", 1, "chart").replace("argocd.argoproj.io/sync-wave", "helm.sh/hook-weight");
+    let bundle = read(Deployer::Argocd, &format!("{CHART}#> a.yaml\n{late}---\n{}", app("b", 0, "chart")), false);
+    assert_eq!(order(&bundle.unwrap()), ["a <- b", "b <- "]);
+}
+
+#[rstest]
+#[case::a_kustomization_beats_a_chart("chart", "#> chart/kustomization.yaml\nresources: []\n", false)]
+#[case::an_empty_key_names_no_style("chart\n    directory: {recurse: false}", "", true)]
+#[case::a_typed_list(
+    "list",
+    "#> list/a.yaml\nkind: SecretList\nitems: [{apiVersion: v1, kind: Secret, metadata: {name: a}}]",
+    false
+)]
+fn a_folder_is_read_as_argo_cd_reads_it(#[case] source: &str, #[case] files: &str, #[case] is_chart: bool) {
+    let content = one_app(source, files).unwrap().releases.remove(0).content;
+    assert_eq!(
+        [matches!(content, Content::Chart { .. }), matches!(content, Content::Manifests(_))],
+        [is_chart, !is_chart]
+    );
+}
+
+#[rstest]
+#[case("chart\n    helm: {releaseName: b}\n    directory: {recurse: true}", "both `directory` and `helm`")]
+#[case("chart\n    helm: {valueFiles: ['env/*.yaml']}", "`env/*.yaml` matches no file")]
+fn a_source_that_argo_cd_refuses_is_refused(#[case] source: &str, #[case] message: &str) {
+    let error = one_app(source, "").unwrap_err().to_string();
+    assert!(error.contains(message), "{error}");
+}
+
+#[test]
+fn files_in_a_sources_folder_override_its_settings() {
+    let files = "#> chart/.argocd-source.yaml\nhelm: {valuesObject: {b: 2, c: 2}}\npath: other
+#> chart/.argocd-source-a.yaml\nhelm: {valuesObject: {c: 3}}\n";
+    let bundle = one_app("chart\n    helm: {valuesObject: {a: 1, b: 1}}", files).unwrap();
+    assert_eq!(values_of(&bundle), &json!({"a": 1, "b": 2, "c": 3}));
+}
+
+#[test]
+fn a_glob_of_values_from_git_goes_inline_in_argo_cds_order() {
+    let sources = "chart\n    helm: {valueFiles: [$values/env/z.yaml, '$values/env/**/*.yaml']}
+  - {repoURL: 'oci://registry/team/stack', targetRevision: run-1, ref: values}";
+    let app = app("a", 0, sources).replace("source:\n    repoURL", "sources:\n  - repoURL");
+    let app = app.replace("oci://registry/team/stack", "https://git.invalid/x.git");
+    let files = "#> env/a/a.yaml\nc: deep\n#> env/b.yaml\nb: b\nc: b\n#> env/z.yaml\na: z\nb: z\n";
+    let bundle = read(Deployer::Argocd, &format!("{CHART}#> a.yaml\n{app}{files}"), true).unwrap();
+    assert_eq!(values_of(&bundle), &json!({"a": "z", "b": "b", "c": "deep"}));
+}
+
+#[test]
+fn the_files_of_helmfile_d_have_no_order_among_themselves() {
+    let state = |name| format!("helmDefaults: {{wait: true}}\nreleases: [{{name: {name}, chart: ../chart}}]\n");
+    let [a, b, c] = ["a", "b", "c"].map(state);
+    let files =
+        format!("#> helmfile.d/1.yaml\n{a}#> inner/b.yaml\n{b}#> helmfile.d/2.yaml\nhelmfiles: [../inner/b.yaml]\n{c}");
+    assert_eq!(order(&read(Deployer::Helmfile, &(files + CHART), false).unwrap()), ["a <- ", "b <- ", "c <- b"]);
+}
+
+#[test]
+fn a_release_is_read_as_helmfile_reads_it() {
+    let files = "#> helmfile.yaml
+namespace: forced
+chart: ./chart
+releases:
+  - name: a
+    namespace: own
+    valuesPathPrefix: env/
+    values: [a.yaml]
+    set: [{name: kept, value: ''}, {name: text, value: '{a,b}'}]
+#> env/a.yaml
+kept: 1
+";
+    let bundle = read(Deployer::Helmfile, &format!("{files}{CHART}"), false).unwrap();
+    assert_eq!((&*bundle.releases[0].namespace, values_of(&bundle)), ("forced", &json!({"kept": 1, "text": "{a,b}"})));
+}
+
+#[rstest]
+#[case("kubeContext: prod", "helmfile.yaml:1: helmfile cannot be pointed at the run's cluster")]
+#[case("helmfiles: ['gone/*.yaml']", "`gone/*.yaml` matches no file")]
+fn a_state_that_helmfile_refuses_is_refused(#[case] line: &str, #[case] message: &str) {
+    let files = format!("#> helmfile.yaml\n{line}\nreleases: [{{name: a, chart: ./chart}}]\n{CHART}");
+    let error = read(Deployer::Helmfile, &files, false).unwrap_err().to_string();
+    assert!(error.contains(message), "{error}");
+}
+
 const HELMFILE: &str = "#> helmfile.yaml
 helmfiles:
   - levels/*.yaml

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use globset::GlobBuilder;
 use serde_json::Value;
 use walkdir::WalkDir;
 
@@ -68,6 +69,23 @@ impl Tree {
             None => self.fault(node, format!("the path `{path}` leaves the bundle; move what it names inside")),
         }
         None
+    }
+
+    /// As [`Self::follow`], for a path that may be a glob. One that matches no file is a problem.
+    pub fn matching(&self, node: &Node, base: &Path, path: &str) -> Vec<PathBuf> {
+        let pattern = within(base, path).filter(|_| is_glob(path));
+        let glob = pattern.and_then(|pattern| GlobBuilder::new(pattern.to_str()?).literal_separator(true).build().ok());
+        let Some(glob) = glob.map(|glob| glob.compile_matcher()) else {
+            return Vec::from_iter(self.follow(node, base, path));
+        };
+        let mut files = self.files(Path::new(""), |_| true);
+        files.retain(|file| glob.is_match(file));
+        if files.is_empty() {
+            self.fault(node, format!("`{path}` matches no file in the bundle"));
+        }
+        // A folder's own files come before those of its subfolders.
+        files.sort_by(|a, b| a.parent().cmp(&b.parent()));
+        files
     }
 
     /// The files under a folder, in order. `enter` chooses the subfolders.
@@ -217,6 +235,10 @@ pub fn within(base: &Path, path: &str) -> Option<PathBuf> {
 
 pub fn folder_of(file: &Path) -> &Path {
     file.parent().unwrap_or(Path::new(""))
+}
+
+pub fn is_glob(path: &str) -> bool {
+    path.contains(['*', '?', '['])
 }
 
 pub fn is_yaml(file: &Path) -> bool {

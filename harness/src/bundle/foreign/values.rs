@@ -92,7 +92,8 @@ pub fn typed(text: &str) -> Value {
     typed_scalar(text)
 }
 
-fn typed_scalar(text: &str) -> Value {
+/// The same, for text that is no list.
+pub fn typed_scalar(text: &str) -> Value {
     match (text.to_lowercase().as_str(), text.parse::<i64>()) {
         ("true", _) => true.into(),
         ("false", _) => false.into(),

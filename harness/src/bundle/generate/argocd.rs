@@ -14,6 +14,11 @@ const APPS: &str = "apps";
 /// Helm neither loads a subchart whose name starts with `_` nor stores it in the release, whose size is limited.
 const COMPONENTS_IN_CHART: &str = "charts/_components";
 
+impl Policy {
+    /// Where the health check that holds back the next sync wave reads an Application's policy.
+    pub(crate) const ANNOTATION: &str = "shakedown.dev/policy";
+}
+
 pub(super) fn layout(releases: &[Release], target: &Target) -> Layout {
     let root = application(&target.names.root, &target.namespace, json!({"path": APPS}), target);
     let (mut items, children) = children(releases, target, "components");
@@ -75,8 +80,7 @@ fn children(releases: &[Release], target: &Target, components: &str) -> (Vec<(St
             "argocd.argoproj.io/compare-options": "ServerSideDiff=true",
         });
         if release.policy.unwrap_or(target.policy) == Policy::Tolerant {
-            // The health check that holds back the next wave reads it.
-            child["metadata"]["annotations"]["shakedown.dev/policy"] = Policy::Tolerant.name().into();
+            child["metadata"]["annotations"][Policy::ANNOTATION] = Policy::Tolerant.name().into();
         }
         child["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true", "ServerSideApply=true"]);
         items.push((format!("{APPS}/{}.yaml", release.name), yaml_item(&child)));

@@ -12,6 +12,8 @@ use crate::model::{Field, Finding, GroupKind, Object, ObjectId, Policy, State};
 
 const RETRYING: Meaning = Meaning::Passing(Reason::Retrying);
 const MOST_NAMED: usize = 5;
+/// How a SyncError begins when the API server kept a sync from starting. The next refresh tries again.
+const NOT_STARTED: [&str; 2] = ["error getting application", "error updating application"];
 
 pub fn judge(view: &View, app: &Object, policy: Policy) -> Outcome {
     let id = app.id();
@@ -96,8 +98,11 @@ fn has_sources_of_spec(app: &Object, holder: Field) -> bool {
 fn describes_spec(app: &Object, compared: Field) -> bool {
     // Argo CD may fill in the server of a destination that is given by name, so only what the spec sets is compared.
     let mut destination = app.at("spec.destination").entries();
+    // Only a rule that has gone can hide a difference, and older controllers record none.
+    let ignored = compared.key("ignoreDifferences");
     compared.exists()
         && has_sources_of_spec(app, compared)
+        && (is_zero(ignored) || alike(ignored, app.at("spec.ignoreDifferences")))
         && destination.all(|(key, value)| alike(value, compared.key("destination").key(key)))
 }
 
@@ -109,10 +114,6 @@ fn is_current(app: &Object, state: Field) -> bool {
         && (unresolved || revisions(result).eq(revisions(app.at("status.sync"))))
 }
 
-fn name_of(resource: Field) -> String {
-    format!("{}/{}", resource.key("kind").text(), resource.key("name").text())
-}
-
 /// The worst of the errors in an operation, with the resource that it came from.
 fn sync_error(app: &Object, state: Field) -> Option<Finding> {
     let failed = state.at("syncResult.resources").items().filter(|resource| {
@@ -120,7 +121,7 @@ fn sync_error(app: &Object, state: Field) -> Option<Finding> {
     });
     let texts = failed.map(|resource| {
         let hook = resource.key("hookType").str().map(|hook| format!("the {hook} hook ")).unwrap_or_default();
-        format!("{hook}{} failed: {}", name_of(resource), resource.key("message").text())
+        format!("{hook}{} failed: {}", ObjectId::listed_as(resource), resource.key("message").text())
     });
     let has_erred = state.key("retryCount").int().unwrap_or(0) > 0
         || matches!(state.key("phase").text(), "Failed" | "Error")
@@ -145,6 +146,8 @@ fn operation(app: &Object, policy: Policy) -> Option<Finding> {
         let is_stale = refusal.starts_with("Failed") && phase == "Succeeded";
         let meaning = if is_stale {
             Reason::NotObserved.of(id, refusal)
+        } else if NOT_STARTED.iter().any(|start| refusal.starts_with(start)) {
+            Reason::Retrying.of(id, refusal)
         } else {
             Finding::new(id, State::Fail, "SyncError", refusal)
         };
@@ -197,7 +200,7 @@ fn arms(app: &Object, policy: Policy) -> Outcome {
         let health = resource.at("health.status").str().filter(|health| *health != "Healthy");
         let state = health.or(resource.key("status").str().filter(|sync| *sync != "Synced"))?;
         let words = resource.at("health.message").str().map(|words| format!(" ({words})")).unwrap_or_default();
-        Some(format!("; {} is {state}{words}", name_of(resource)))
+        Some(format!("; {} is {state}{words}", ObjectId::listed_as(resource)))
     });
     let automated = app.at("spec.syncPolicy.automated");
     let is_manual = sync == "OutOfSync" && (!automated.exists() || automated.key("enabled").bool() == Some(false));
@@ -206,9 +209,12 @@ fn arms(app: &Object, policy: Policy) -> Outcome {
     reason.of(app.id(), message).values("Synced and Healthy", observed).into()
 }
 
-fn id_of(resource: Field) -> ObjectId {
-    let text = |key| resource.key(key).text();
-    GroupKind::new(text("group"), text("kind")).id(text("namespace"), text("name"))
+impl ObjectId {
+    /// The object that an entry of an Application's `status.resources` or sync result names.
+    pub fn listed_as(entry: Field) -> Self {
+        let text = |key| entry.key(key).text();
+        GroupKind::new(text("group"), text("kind")).id(text("namespace"), text("name"))
+    }
 }
 
 fn hooks<'a>(app: &'a Object, phase: &'static str) -> impl Iterator<Item = Field<'a>> {
@@ -228,7 +234,9 @@ pub fn children(app: &Object) -> impl Iterator<Item = ObjectId> {
             && !resource.key("hook").is_true()
             && !resource.key("requiresPruning").is_true()
     });
-    listed.map(id_of).map(|id| if id.namespace.is_empty() { id.kind.id(app.namespace(), &id.name) } else { id })
+    listed
+        .map(ObjectId::listed_as)
+        .map(|id| if id.namespace.is_empty() { id.kind.id(app.namespace(), &id.name) } else { id })
 }
 
 /// The objects that the Application has put in this cluster, with the hooks that hold up its sync.
@@ -246,6 +254,42 @@ pub fn resources(app: &Object) -> Vec<ObjectId> {
         .items()
         .filter(|resource| !resource.key("hook").is_true())
         .chain(hooks)
-        .map(id_of)
+        .map(ObjectId::listed_as)
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use rstest::rstest;
+    use serde_json::{Value, json};
+
+    use crate::bundle::helm::merge_values;
+    use crate::judge::{Rules, Scope};
+    use crate::model::{Object, Verdict};
+
+    fn verdict(change: Value) -> Verdict {
+        let spec = json!({"source": {"repoURL": "git", "path": "a"}, "destination": {"name": "in-cluster"}});
+        let app = json!({
+            "apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "a"}, "spec": spec,
+            "status": {"health": {"status": "Healthy"}, "sync": {"status": "Synced", "comparedTo": spec}},
+        });
+        let snapshot = [Object::from_json(merge_values(&[app, change])).unwrap()].into_iter().collect();
+        Rules::new(Scope::Argocd { namespace: None, root: None }).judge(&snapshot, Vec::new()).verdict
+    }
+
+    #[rstest]
+    #[case::kept(true, true, Verdict::Pass)]
+    #[case::added(true, false, Verdict::Pass)]
+    #[case::removed(false, true, Verdict::Pending)]
+    fn synced_under_a_rule_that_has_gone_is_stale(#[case] now: bool, #[case] then: bool, #[case] expected: Verdict) {
+        let rules = |has: bool| json!({"ignoreDifferences": has.then(|| json!([{"kind": "Deployment"}]))});
+        assert_eq!(verdict(json!({"spec": rules(now), "status": {"sync": {"comparedTo": rules(then)}}})), expected);
+    }
+
+    #[rstest]
+    #[case(r#"error updating application "a": etcdserver: leader changed"#, Verdict::Pending)]
+    #[case("Skipping sync attempt to [abc]: auto-sync will wipe out all resources", Verdict::Fail)]
+    fn a_sync_that_could_not_start_fails_only_if_it_is_refused(#[case] message: &str, #[case] expected: Verdict) {
+        assert_eq!(verdict(json!({"status": {"conditions": [{"type": "SyncError", "message": message}]}})), expected);
+    }
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::source::sources;
 use crate::bundle::foreign::Reading;
 use crate::bundle::foreign::document::{Document, Node};
-use crate::bundle::foreign::location::{host, is_near, normal};
+use crate::bundle::foreign::location::{host, is_near};
 use crate::model::kinds;
 
 const TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
@@ -29,7 +29,8 @@ impl<'a> Credential<'a> {
     }
 
     fn covers(&self, url: &str) -> bool {
-        let (url, own) = (normal(url), normal(&self.url));
+        // A final `/` counts here.
+        let [url, own] = [url, &self.url].map(|url| url.trim().to_lowercase().trim_end_matches(".git").to_owned());
         if self.is_prefix { url.starts_with(&own) } else { url == own }
     }
 }

@@ -1,6 +1,8 @@
 //! An Argo CD app-of-apps, as plain files or as a Helm chart.
 
 mod credentials;
+mod helm;
+mod kustomize;
 mod retarget;
 mod source;
 
@@ -199,7 +201,8 @@ fn our_root(reading: &Reading, name: &str, mut source: Value) -> Document {
 }
 
 fn wave(app: &Document) -> i64 {
-    app.at("metadata.annotations").key(WAVE).scalar().trim().parse().unwrap_or_default()
+    let number = |key| app.at("metadata.annotations").key(key).scalar().parse().ok();
+    number(WAVE).or_else(|| number("helm.sh/hook-weight")).unwrap_or_default()
 }
 
 /// Every Application that the roots lead to. The roots come first, and a parent before its children.
@@ -241,7 +244,7 @@ fn check(reading: &Reading, own: &Own, apps: &[&Document], expected: &Expected) 
     for app in apps {
         names::check(tree, &app.at("metadata.name"), names::LONGEST_NAME);
         location::check_is_text(tree, &app.at("metadata.annotations").key(WAVE));
-        source::check_no_values_over_oci(tree, app);
+        helm::check_no_values_over_oci(tree, app);
         for source in sources(app) {
             let (url, revision) = (source.key("repoURL"), source.key("targetRevision"));
             location::check_filled_in(tree, &url, reading.address);

@@ -4,7 +4,8 @@ use itertools::Itertools;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::source::{referenced, sources};
+use super::helm::{referenced, value_files, written_values};
+use super::source::sources;
 use crate::bundle::foreign::document::{Document, Node};
 use crate::bundle::foreign::location::{Location, same};
 use crate::bundle::foreign::tree::{Tree, is_yaml, within};
@@ -96,20 +97,9 @@ fn inline_values(tree: &Tree, source: &Node, is_own: impl Fn(&Node) -> bool) -> 
     let helm = source.key("helm");
     let files = helm.key("valueFiles").items().collect_vec();
     files.iter().filter_map(referenced).find(|(from, _)| from.as_ref().is_some_and(&is_own))?;
-    let mut values = Values::default();
-    for file in &files {
-        let path = match referenced(file) {
-            Some((from, path)) => from.filter(&is_own).and_then(|_| within("".as_ref(), path)),
-            None if is_own(source) => within(&within("".as_ref(), source.key("path").text())?, file.text()),
-            // The chart's own defaults.
-            None if file.text() == "values.yaml" => continue,
-            None => None,
-        };
-        values.merge_file(tree, &path?);
-    }
-    match helm.key("valuesObject") {
-        object if object.exists() => values.merge(object.value),
-        _ => values.merge_text(helm.key("values").text()).ok()?,
-    }
-    Some(values)
+    // A remote chart's defaults come first in any case.
+    let is_default = !is_own(source) && files[0].text() == "values.yaml";
+    let chart = within("".as_ref(), source.key("path").text()).filter(|_| is_own(source));
+    let files = value_files(tree, &helm, files.into_iter().skip(is_default.into()), chart.as_deref(), &is_own)?;
+    written_values(tree, &helm, &files).ok()
 }
