@@ -150,16 +150,22 @@ async fn built_states(reading: &Reading<'_>, entry: &Path) -> Result<(Vec<Docume
 
 /// `helmfile build` prints each state after a comment that names its file.
 fn split_states(tree: &Tree, built: &str, entry: &Path) -> Vec<Document> {
-    let top = tree.dir.canonicalize().unwrap_or_default();
     let state = |part: &str| {
         let (source, text) = part.split_once('\n')?;
-        let source = Path::new(source.trim());
-        let file = source.strip_prefix(&tree.dir).or_else(|_| source.strip_prefix(&top)).unwrap_or(entry);
-        let value = crate::yaml::documents::<Value>(text, file);
-        let value = value.inspect_err(|problem| tree.fault_in(file, None, &problem.message)).ok()?.pop()?;
-        value.is_object().then(|| Document { value: value.into(), file: file.into(), outline: Default::default() })
+        let source = in_bundle(tree, source.trim()).unwrap_or(entry.into());
+        let value = crate::yaml::documents::<Value>(text, &source);
+        let value = value.inspect_err(|problem| tree.fault_in(&source, None, &problem.message)).ok()?.pop()?;
+        // For one of a folder's several files the comment is wrong, and `filepath` is absolute.
+        let file = value["filepath"].as_str().and_then(|path| in_bundle(tree, path)).unwrap_or(source);
+        value.is_object().then(|| Document { value: value.into(), file, outline: Default::default() })
     };
     built.split("---\n#  Source:").skip(1).filter_map(state).collect()
+}
+
+/// The place in the bundle of an absolute path that helmfile printed.
+fn in_bundle(tree: &Tree, path: &str) -> Option<PathBuf> {
+    let tops = [Some(tree.dir.clone()), tree.dir.canonicalize().ok()];
+    tops.iter().flatten().find_map(|top| Path::new(path).strip_prefix(top).ok()).map(Into::into)
 }
 
 /// One entry of a state's `releases`.
@@ -181,9 +187,12 @@ impl Listed<'_> {
 }
 
 /// Each state's branch. helmfile starts all the files of a folder at once, and each ends a branch of its own.
-fn branches(entry: &Path, states: &[Document]) -> Vec<usize> {
+fn branches(tree: &Tree, entry: &Path, states: &[Document]) -> Vec<usize> {
     let nested = states.iter().flat_map(|state| state.at("helmfiles").items());
-    let named = nested.filter_map(|it| within(folder_of(&it.document.file), it.key("path").or(it.text())));
+    let named = nested.filter_map(|nested| {
+        let path = nested.key("path").or(nested.text());
+        in_bundle(tree, path).or_else(|| within(folder_of(&nested.document.file), path))
+    });
     let folders = named.chain([entry.into()]).collect_vec();
     let ends_branch = |state: &&Document| folders.iter().any(|folder| folder == folder_of(&state.file));
     (0..states.len()).map(|index| states[..index].iter().filter(ends_branch).count()).collect()
@@ -192,7 +201,7 @@ fn branches(entry: &Path, states: &[Document]) -> Vec<usize> {
 fn releases(reading: &Reading, entry: &Path, states: &[Document], disabled: &[(String, String)]) -> Vec<Release> {
     let tree = reading.tree;
     let mut listed = Vec::new();
-    for (index, (state, branch)) in states.iter().zip(branches(entry, states)).enumerate() {
+    for (index, (state, branch)) in states.iter().zip(branches(tree, entry, states)).enumerate() {
         if state.at("kubeContext").is_set() {
             let fix = "move it to `helmDefaults.kubeContext`";
             tree.fault(
