@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use shakedown::testing::program_blocking;
 use shakedown_suites::{Outcome, Sandbox, binary, eventually};
 
-/// Deletes as eksctl would, except that its first try fails as a VPC in use makes it.
+/// Deletes the EKS cluster and then fails, as eksctl does when the VPC is in use.
 const EKSCTL: &str = r#"#!/bin/sh
 if [ "$1" = create ]; then
   for word; do case $word in --config-file=*) cp "${word#*=}" eksctl.json ;; esac; done
@@ -21,8 +21,7 @@ if [ "$1" = create ]; then
 fi
 [ "$1" = delete ] || exit 1
 aws eks delete-cluster --name old
-[ -e tried ] || { touch tried; exit 1; }
-aws cloudformation delete-stack --stack-name eksctl-old-cluster
+exit 1
 "#;
 
 struct Moto {
@@ -101,7 +100,7 @@ fn preflight_uses_the_hook_s_keys_and_finds_a_zone_with_h100s() {
 }
 
 #[test]
-fn a_sweep_deletes_what_has_expired_with_its_load_balancer_and_volume() {
+fn a_sweep_deletes_what_has_expired_with_what_its_workloads_made() {
     let moto = Moto::start();
     let tags = json!({
         "shakedown.dev/mark": "m", "shakedown.dev/config": "stack", "alpha.eksctl.io/cluster-name": "old",
@@ -118,6 +117,15 @@ fn a_sweep_deletes_what_has_expired_with_its_load_balancer_and_volume() {
     let owned = "Key=kubernetes.io/cluster/old,Value=owned";
     let listener = "Protocol=tcp,LoadBalancerPort=80,InstancePort=80 --availability-zones us-east-1a";
     moto.aws(&format!("elb create-load-balancer --load-balancer-name orphan --listeners {listener} --tags {owned}"));
+    moto.aws(&format!("elb create-load-balancer --load-balancer-name other --listeners {listener}"));
+    let id = |args: &str| moto.aws(args).as_str().unwrap().to_owned();
+    let marked = "--tag-specifications ResourceType=vpc,Tags=[{Key=shakedown.dev/mark,Value=m}]";
+    let vpc = id(&format!("ec2 create-vpc --cidr-block 10.0.0.0/16 {marked} --query Vpc.VpcId"));
+    let subnet = id(&format!("ec2 create-subnet --vpc-id {vpc} --cidr-block 10.0.0.0/24 --query Subnet.SubnetId"));
+    moto.aws(&format!("elbv2 create-load-balancer --name nlb --type network --subnets {subnet} --tags {owned}"));
+    moto.aws(&format!("ec2 create-network-interface --subnet-id {subnet}"));
+    moto.aws(&format!("ec2 create-security-group --group-name k8s-elb-ours --description d --vpc-id {vpc}"));
+    moto.aws("ec2 create-security-group --group-name k8s-elb-other --description d");
     let volume = "ec2 create-volume --size 1 --availability-zone us-east-1a";
     moto.aws(&format!("{volume} --tag-specifications ResourceType=volume,Tags=[{{{owned}}}]"));
     let other_volume = moto.aws(volume)["VolumeId"].take();
@@ -125,8 +133,14 @@ fn a_sweep_deletes_what_has_expired_with_its_load_balancer_and_volume() {
     let swept = moto.shakedown("cluster sweep --delete --region us-east-1 --timeout 4m -o json").exits(0);
 
     assert_eq!(swept.json()["deleted"], json!(["old"]));
-    assert!(!swept.stderr.contains("cannot delete"), "{}", swept.stderr);
+    let complaints = ["cannot delete", "cannot look", "cannot empty"];
+    assert!(!complaints.iter().any(|it| swept.stderr.contains(it)), "{}", swept.stderr);
     assert_eq!(moto.aws("eks list-clusters")["clusters"], json!(["production"]));
-    assert_eq!(moto.aws("elb describe-load-balancers")["LoadBalancerDescriptions"], json!([]));
+    assert_eq!(moto.aws("cloudformation describe-stacks")["Stacks"], json!([]));
+    assert_eq!(moto.aws("elb describe-load-balancers --query *[].LoadBalancerName"), json!(["other"]));
+    assert_eq!(moto.aws("elbv2 describe-load-balancers")["LoadBalancers"], json!([]));
+    assert_eq!(moto.aws("ec2 describe-network-interfaces")["NetworkInterfaces"], json!([]));
+    let groups = "ec2 describe-security-groups --filters Name=group-name,Values=k8s-* --query *[].GroupName";
+    assert_eq!(moto.aws(groups), json!(["k8s-elb-other"]));
     assert_eq!(moto.aws("ec2 describe-volumes --query Volumes[].VolumeId"), json!([other_volume]));
 }

@@ -15,7 +15,7 @@ use world::{H100_POOLS, World, write_config};
 #[case::a_reservation(H100_POOLS, "default")]
 #[case::a_capacity_block(H100_POOLS, "capacity-block")]
 #[case::every_setting(
-    "nodes: [{name: gpu, profile: gb200, taints: ['tuning:NoExecute'], eks: {amiFamily: Ubuntu2404, ami: ami-1, volumeSize: 900}}],
+    "nodes: [{name: gpu, profile: gb200, taints: ['tuning:NoExecute'], eks: {amiFamily: Bottlerocket, ami: ami-1, volumeSize: 900}}],
      eks: {version: '1.33', zones: [us-east-1b, us-east-1c], addons: [aws-ebs-csi-driver], merge: {vpc: {cidr: 10.0.0.0/16}}}",
     "default"
 )]

@@ -1,6 +1,5 @@
 //! Clusters that the user's own commands make and delete.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::credentials::Credentials;
@@ -18,11 +17,7 @@ const LAST_LOOK: Duration = Duration::from_secs(3);
 
 /// Tells one of the user's commands which cluster it is about.
 pub fn about(command: Command, record: &Record, folder: &Folder) -> Command {
-    command.env("SHAKEDOWN_CLUSTER", &record.id).env("KUBECONFIG", their_kubeconfig(folder))
-}
-
-fn their_kubeconfig(folder: &Folder) -> PathBuf {
-    folder.join("written.kubeconfig")
+    command.env("SHAKEDOWN_CLUSTER", &record.id).env("KUBECONFIG", folder.written_kubeconfig())
 }
 
 fn user_command(words: &[String], claim: &Claim, credentials: &Credentials) -> Command {
@@ -55,7 +50,7 @@ pub async fn create(claim: &mut Claim, credentials: &Credentials, log: &Log, dea
 }
 
 pub fn publish_kubeconfig(folder: &Folder, credentials: &Credentials) -> Result<()> {
-    super::publish(Single::written_by("`up`", &their_kubeconfig(folder))?, folder, credentials)
+    Single::written_by("`up`", &folder.written_kubeconfig())?.publish(folder, credentials)
 }
 
 async fn ask_exists(claim: &Claim, credentials: &Credentials, deadline: &Deadline) -> Result<Option<bool>> {
@@ -69,7 +64,7 @@ async fn ask_exists(claim: &Claim, credentials: &Credentials, deadline: &Deadlin
 pub struct Target<'a>(pub &'a Claim, pub &'a Credentials);
 
 impl Removable for Target<'_> {
-    async fn remove(&self, deadline: &Deadline) -> Result<()> {
+    async fn remove(&mut self, deadline: &Deadline) -> Result<()> {
         user_command(&self.0.record.spec.down, self.0, self.1).run(deadline).await.map(drop)
     }
 

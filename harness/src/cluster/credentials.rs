@@ -15,7 +15,8 @@ use crate::secret::Secret;
 
 const HOOK_VARIABLE: &str = "SHAKEDOWN_REFRESH";
 const HOOK_BUDGET: Duration = Duration::from_secs(120);
-const PROFILE: &str = "shakedown";
+/// The AWS profile that holds the hook's keys.
+pub const PROFILE: &str = "shakedown-refresh-hook";
 /// AWS clients prefer these to a profile, and they hold the keys that are running out.
 const AMBIENT: [&str; 6] = [
     "AWS_ACCESS_KEY_ID",

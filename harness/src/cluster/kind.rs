@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::kubeconfig::{self, Single};
 use super::local::{self, Local};
-use super::record::{Claim, Stage};
+use super::record::{Claim, Record, Stage};
 use super::teardown::Removable;
 use crate::config::cluster::{Cluster, NodePool};
 use crate::config::registry::Registry;
@@ -21,6 +21,7 @@ use crate::{files, sim, yaml};
 
 const BASE: &str = include_str!("../../kind/cluster.yaml");
 const REGISTRY: &str = include_str!("../../kind/registry.yaml");
+const ENGINE_VARIABLE: &str = "KIND_EXPERIMENTAL_PROVIDER";
 const MARK_LABEL: &str = "shakedown.dev/mark";
 const NODE_LABEL: &str = "io.x-k8s.kind.cluster";
 
@@ -32,18 +33,41 @@ struct RegistryContainer {
     env: BTreeMap<String, String>,
 }
 
-/// The container engine that kind uses.
-fn engine() -> Command {
-    Command::new(variable("KIND_EXPERIMENTAL_PROVIDER", "docker"))
+/// The container engine that kind is told to use. When it is empty, kind takes Docker if it can.
+pub struct Engine(String);
+
+impl Engine {
+    pub fn chosen() -> Self {
+        Self(variable(ENGINE_VARIABLE, ""))
+    }
+
+    /// Another engine would truthfully answer that there is no such cluster.
+    fn of(record: &Record) -> Self {
+        record.engine.clone().map_or_else(Self::chosen, Self)
+    }
+
+    fn command(&self) -> Command {
+        Command::new(if self.0.is_empty() { "docker" } else { &self.0 })
+    }
+
+    fn kind(&self, tools: &Tools) -> Command {
+        tools.command(Tool::Kind).env(ENGINE_VARIABLE, &self.0)
+    }
+
+    async fn containers(&self, label: &str, value: &str, deadline: &Deadline) -> Result<Vec<String>> {
+        let list = self.command().args(["ps", "--all", "--format={{.Names}}"]);
+        let names = list.flag("filter", format!("label={label}={value}")).run(deadline).await?;
+        Ok(names.split_whitespace().map(String::from).collect())
+    }
 }
 
 fn variable(name: &str, default: &str) -> String {
     std::env::var(name).ok().filter(|value| !value.is_empty()).unwrap_or_else(|| default.into())
 }
 
-pub async fn preflight(id: &str, spec: &Cluster, dir: &Path, deadline: &Deadline) -> Result<()> {
+pub async fn preflight(id: &str, spec: &Cluster, dir: &Path, engine: &Engine, deadline: &Deadline) -> Result<()> {
     base(spec, dir)?;
-    let nodes = containers(NODE_LABEL, id, deadline).await.map_err(|error| match error {
+    let nodes = engine.containers(NODE_LABEL, id, deadline).await.map_err(|error| match error {
         Error::Environment(cause) => {
             Error::environment(format!("kind needs a running Docker engine, unlike `--cluster local`: {cause}"))
         }
@@ -59,14 +83,15 @@ pub async fn preflight(id: &str, spec: &Cluster, dir: &Path, deadline: &Deadline
 pub async fn create(claim: &mut Claim, log: &Log, deadline: &Deadline) -> Result<Option<Local>> {
     let (record, folder) = (claim.record.clone(), claim.folder.clone());
     let tools = Tools::get(&[Tool::Kind], log, deadline).await?;
-    preflight(&record.id, &record.spec, &record.dir, deadline).await?;
+    let engine = Engine::chosen();
+    preflight(&record.id, &record.spec, &record.dir, &engine, deadline).await?;
     let file = folder.join("kind.json");
     files::write(&file, files::to_json(&config(base(&record.spec, &record.dir)?, &record.spec)))?;
 
-    claim.advance(Stage::Creating)?;
+    claim.update(|record| (record.engine, record.stage) = (Some(engine.0.clone()), Stage::Creating))?;
     log.progress(format!("creating kind cluster {}", record.id));
-    let created = tools
-        .command(Tool::Kind)
+    let created = engine
+        .kind(&tools)
         .args(["create", "cluster"])
         .flag("name", &record.id)
         .flag("config", file)
@@ -83,7 +108,7 @@ pub async fn create(claim: &mut Claim, log: &Log, deadline: &Deadline) -> Result
     }
     created.checked()?;
     Single::written_by("kind", &folder.kubeconfig())?;
-    let (registry, _) = tokio::try_join!(start_registry(&record.id, &record.mark, deadline), async {
+    let (registry, _) = tokio::try_join!(start_registry(&record.id, &record.mark, &engine, deadline), async {
         kubeconfig::reach(&folder.kubeconfig(), deadline).await
     })?;
     claim.record.registry = Some(registry);
@@ -99,7 +124,7 @@ pub async fn create(claim: &mut Claim, log: &Log, deadline: &Deadline) -> Result
 }
 
 fn simulated_pools(spec: &Cluster) -> Vec<NodePool> {
-    spec.nodes.iter().filter(|pool| pool.profile.is_some() && !spec.on_kind.real_gpus).cloned().collect()
+    spec.nodes.iter().filter(|pool| !spec.on_kind.is_real(pool)).cloned().collect()
 }
 
 /// The user's kind config, or ours.
@@ -120,7 +145,7 @@ fn config(mut base: Value, spec: &Cluster) -> Value {
         return base;
     }
     let control_planes = (0..spec.control_planes.unwrap_or(1)).map(|_| json!({"role": "control-plane"}));
-    let real = spec.nodes.iter().filter(|pool| pool.profile.is_none() || spec.on_kind.real_gpus);
+    let real = spec.nodes.iter().filter(|pool| spec.on_kind.is_real(pool));
     let mut workers: Vec<_> = real.flat_map(|pool| (0..pool.count).map(|_| worker(pool))).collect();
     // kind lifts the control plane's taint only in a cluster of one node.
     if workers.is_empty() && control_planes.len() > 1 {
@@ -141,10 +166,11 @@ fn worker(pool: &NodePool) -> Value {
     node
 }
 
-async fn start_registry(id: &str, mark: &str, deadline: &Deadline) -> Result<Registry> {
+async fn start_registry(id: &str, mark: &str, engine: &Engine, deadline: &Deadline) -> Result<Registry> {
     let container: RegistryContainer = yaml::parse(REGISTRY, Path::new("kind/registry.yaml"))?;
     let (name, network) = (format!("{id}-registry"), variable("KIND_EXPERIMENTAL_DOCKER_NETWORK", "kind"));
-    engine()
+    engine
+        .command()
         .args(["run", "--detach"])
         .flag("name", &name)
         .flag("label", format!("{MARK_LABEL}={mark}"))
@@ -154,7 +180,7 @@ async fn start_registry(id: &str, mark: &str, deadline: &Deadline) -> Result<Reg
         .arg(variable("SHAKEDOWN_REGISTRY_IMAGE", &container.image))
         .run(deadline)
         .await?;
-    let inspected = engine().args(["container", "inspect", &name]).run(deadline).await?;
+    let inspected = engine.command().args(["container", "inspect", &name]).run(deadline).await?;
     let inspected: Value = serde_json::from_str(&inspected).or_cannot("read the registry container's addresses")?;
     let (push, pull) = addresses(&inspected[0]["NetworkSettings"], &network)
         .ok_or_else(|| Error::environment(format!("the container {name} has no address; it may have exited")))?;
@@ -170,24 +196,20 @@ fn addresses(settings: &Value, network: &str) -> Option<(String, String)> {
     Some((format!("127.0.0.1:{outer}"), format!("{ip}:{inner}")))
 }
 
-async fn containers(label: &str, value: &str, deadline: &Deadline) -> Result<Vec<String>> {
-    let list = engine().args(["ps", "--all", "--format={{.Names}}"]).flag("filter", format!("label={label}={value}"));
-    Ok(list.run(deadline).await?.split_whitespace().map(String::from).collect())
-}
-
 pub struct Target<'a>(pub &'a Claim, pub &'a Log);
 
 impl Removable for Target<'_> {
-    async fn remove(&self, deadline: &Deadline) -> Result<()> {
+    async fn remove(&mut self, deadline: &Deadline) -> Result<()> {
         let Claim { record, folder, .. } = self.0;
+        let engine = Engine::of(record);
         let registry = async {
-            for name in containers(MARK_LABEL, &record.mark, deadline).await? {
-                engine().args(["rm", "--force", "--volumes", &name]).run(deadline).await?;
+            for name in engine.containers(MARK_LABEL, &record.mark, deadline).await? {
+                engine.command().args(["rm", "--force", "--volumes", &name]).run(deadline).await?;
             }
             Ok(())
         };
         let nodes = async {
-            let kind = Tools::get(&[Tool::Kind], self.1, deadline).await?.command(Tool::Kind);
+            let kind = engine.kind(&Tools::get(&[Tool::Kind], self.1, deadline).await?);
             let delete = kind.args(["delete", "cluster"]).flag("name", &record.id);
             delete.flag("kubeconfig", folder.kubeconfig()).run(deadline).await.map(drop)
         };
@@ -198,8 +220,9 @@ impl Removable for Target<'_> {
 
     async fn remains(&self, deadline: &Deadline) -> Result<Option<String>> {
         let Claim { record, folder, .. } = self.0;
-        let mut left = containers(NODE_LABEL, &record.id, deadline).await?;
-        left.extend(containers(MARK_LABEL, &record.mark, deadline).await?);
+        let engine = Engine::of(record);
+        let mut left = engine.containers(NODE_LABEL, &record.id, deadline).await?;
+        left.extend(engine.containers(MARK_LABEL, &record.mark, deadline).await?);
         left.extend(local::is_running(&folder.host()).then(|| "the simulator".into()));
         Ok((!left.is_empty()).then(|| format!("still there: {}", left.join(", "))))
     }

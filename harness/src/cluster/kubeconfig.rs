@@ -1,11 +1,14 @@
 //! Private kubeconfigs that hold one context, so that no program can reach another cluster by mistake.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::time::Duration;
 
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
+use super::credentials::{Credentials, PROFILE};
+use super::record::Folder;
 use crate::api::{Api, Request};
 use crate::deadline::Deadline;
 use crate::error::{Context, Error, Problem, Result, did_you_mean};
@@ -60,8 +63,32 @@ impl Single {
         })))
     }
 
+    /// Writes the kubeconfig that lanes use, such that running clients pick up renewed credentials.
+    pub fn publish(self, folder: &Folder, credentials: &Credentials) -> Result<()> {
+        let single = if credentials.has_hook() { self.with_token_in(&folder.join("token"))? } else { self };
+        single.without_hook_profile().wrap_plugin(&credentials.plugin_wrapper()).write(&folder.kubeconfig())
+    }
+
+    /// eksctl writes the profile that it ran under into the plugin's settings, and the hook's ends with this process.
+    fn without_hook_profile(mut self) -> Self {
+        if let Some(Value::Array(variables)) = self.0.pointer_mut("/users/0/user/exec/env") {
+            variables.retain(|variable| variable["name"] != "AWS_PROFILE" || variable["value"] != PROFILE);
+        }
+        self
+    }
+
+    /// If the credential plugin is this program, names it by its path, so that it need not be on PATH.
+    pub fn with_plugin_at(mut self, program: &Path) -> Self {
+        if let Some(command) = self.0.pointer_mut("/users/0/user/exec/command")
+            && command.as_str().map(OsStr::new) == program.file_name()
+        {
+            *command = json!(program.to_string_lossy());
+        }
+        self
+    }
+
     /// Runs the credential plugin, if there is one, as the last arguments of `wrapper`.
-    pub fn wrap_plugin(mut self, wrapper: &[String]) -> Self {
+    fn wrap_plugin(mut self, wrapper: &[String]) -> Self {
         if let (Some(plugin), [program, leading @ ..]) = (self.0.pointer_mut("/users/0/user/exec"), wrapper) {
             let own = std::iter::once(&plugin["command"]).chain(plugin["args"].as_array().into_iter().flatten());
             plugin["args"] = leading.iter().map(|word| json!(word)).chain(own.cloned()).collect();
@@ -71,7 +98,7 @@ impl Single {
     }
 
     /// Moves the token, if there is one, to a file. Running clients read that again, and so follow a renewal.
-    pub fn with_token_in(mut self, file: &Path) -> Result<Self> {
+    fn with_token_in(mut self, file: &Path) -> Result<Self> {
         if let Some(user) = self.0.pointer_mut("/users/0/user").and_then(Value::as_object_mut)
             && let Some(Value::String(token)) = user.remove("token")
         {
@@ -123,6 +150,20 @@ mod tests {
             Single::select(&two_clusters(), Some("staging")).unwrap().wrap_plugin(&["env".into(), "A=b".into()]);
         assert!(!single.0.to_string().contains("prod"));
         assert_eq!(single.0["users"][0]["user"]["exec"], json!({"command": "env", "args": ["A=b", "aws", "eks"]}));
+    }
+
+    #[test]
+    fn eksctl_s_plugin_works_without_our_path_and_after_our_process() {
+        let mut all = two_clusters();
+        let regional = json!({"name": "AWS_STS_REGIONAL_ENDPOINTS", "value": "regional"});
+        let mut plugin = |profile: &str, program: &str| {
+            all["users"][1]["user"]["exec"]["env"] = json!([regional, {"name": "AWS_PROFILE", "value": profile}]);
+            let single = Single::select(&all, Some("staging")).unwrap();
+            single.without_hook_profile().with_plugin_at(program.as_ref()).0["users"][0]["user"]["exec"].take()
+        };
+        assert_eq!(plugin(PROFILE, "/tools/aws"), json!({"command": "/tools/aws", "args": ["eks"], "env": [regional]}));
+        let theirs = plugin("work", "/tools/other");
+        assert_eq!((&theirs["command"], &theirs["env"][1]["value"]), (&json!("aws"), &json!("work")));
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod command;
 mod credentials;
+mod destroy;
 mod eks;
 mod existing;
 pub mod inventory;
@@ -10,6 +11,7 @@ mod kubeconfig;
 pub mod local;
 mod record;
 mod teardown;
+mod upkeep;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,18 +23,18 @@ use crate::config::registry::Registry;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::model::{ClusterType, Deployer, Leftover};
-use crate::oci::{self, Address};
+use crate::model::{ClusterType, Deployer};
+use crate::oci::Address;
 use crate::tools::Tool;
 use credentials::Credentials;
 pub use credentials::with_renewed_credentials;
-use kubeconfig::Single;
+pub use destroy::down_command;
 use local::Local;
 use record::{Artifact, Claim, Folder, Record, Stage};
+use upkeep::renew_kubeconfig;
 
 /// The label that names a real node's pool.
 const POOL_LABEL: &str = "shakedown.dev/pool";
-const UPKEEP_BUDGET: std::time::Duration = std::time::Duration::from_secs(300);
 
 /// A cluster to make or to use.
 pub struct Request<'a> {
@@ -71,7 +73,7 @@ pub async fn preflight(request: &Request<'_>, log: &Log, deadline: &Deadline) ->
     };
     match spec.kind {
         ClusterType::Local => Ok(()),
-        ClusterType::Kind => kind::preflight(&request.id, spec, dir, deadline).await,
+        ClusterType::Kind => kind::preflight(&request.id, spec, dir, &kind::Engine::chosen(), deadline).await,
         ClusterType::Eks => eks::preflight(&request.id, spec, &renewed.await?, log, deadline).await.map(drop),
         ClusterType::Existing => {
             renewed.await?;
@@ -167,22 +169,6 @@ impl Cluster {
         self.claim.advance(Stage::Ready)
     }
 
-    fn start_upkeep(&mut self, log: &Log) {
-        if !self.credentials.has_hook() && self.kind() != ClusterType::Eks {
-            return;
-        }
-        let (folder, credentials, log) = (self.claim.folder.clone(), self.credentials.clone(), log.clone());
-        let interval = self.claim.record.spec.refresh_interval().0;
-        self.upkeep = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(interval).await;
-                if let Err(error) = keep_up(&folder, &credentials, &log).await {
-                    log.note(error.to_string());
-                }
-            }
-        })));
-    }
-
     /// A private file whose current context is this cluster.
     pub fn kubeconfig(&self) -> PathBuf {
         kubeconfig_of(self.kind(), &self.claim.folder)
@@ -222,70 +208,6 @@ impl Cluster {
         }
         self.claim.update(|record| record.artifacts.push(artifact))
     }
-
-    /// Deletes what we made, artifacts included, however far `create` got, and confirms that it is gone.
-    /// The record stays for as long as anything else does.
-    pub async fn destroy(mut self, log: &Log, deadline: &Deadline) -> Vec<Leftover> {
-        let begun = self.claim.record.stage != Stage::Absent;
-        if begun {
-            // A full disk must not stop a teardown.
-            let _ = self.claim.advance(Stage::Deleting);
-        }
-        if begun || !self.claim.record.artifacts.is_empty() {
-            teardown::renew(&self.credentials, log, deadline).await;
-            // Only the steps that need the API server depend on this, and they say so if it fails.
-            let _ = renew_kubeconfig(&self.claim.record, &self.claim.folder, &self.credentials);
-        }
-        let cluster = async { if begun { self.delete(log, deadline).await.err() } else { None } };
-        let artifacts = self.claim.record.artifacts.iter().map(|artifact| async {
-            let left = oci::delete(&artifact.address, &artifact.run_id, deadline).await.err()?;
-            Some((artifact.clone(), left))
-        });
-        let (cluster, artifacts) = tokio::join!(cluster, futures::future::join_all(artifacts));
-        let (artifacts, mut leftovers): (Vec<_>, Vec<_>) = artifacts.into_iter().flatten().unzip();
-        let stage = if cluster.is_some() { Stage::Deleting } else { Stage::Absent };
-        leftovers.splice(..0, cluster);
-
-        drop((self.upkeep, self.host));
-        let noted = if leftovers.is_empty() {
-            self.claim.forget()
-        } else {
-            self.claim.update(|record| (record.stage, record.artifacts) = (stage, artifacts))
-        };
-        if let Err(error) = noted {
-            log.note(error.to_string());
-        }
-        leftovers
-    }
-
-    async fn delete(&self, log: &Log, deadline: &Deadline) -> Result<(), Leftover> {
-        let (claim, credentials) = (&self.claim, &*self.credentials);
-        let deleted = match self.kind() {
-            ClusterType::Local => local::stop(&claim.folder.host(), deadline).await.map_err(|error| error.to_string()),
-            ClusterType::Kind => teardown::until_gone(&kind::Target(claim, log), credentials, log, deadline).await,
-            ClusterType::Eks => eks::delete(claim, credentials, log, deadline).await,
-            ClusterType::Existing => {
-                if let Err(error) = existing::revoke_pulls(claim, deadline).await {
-                    log.note(format!("the run's pull Secret may still be in the cluster: {error}"));
-                }
-                Ok(())
-            }
-            ClusterType::Command => {
-                teardown::until_gone(&command::Target(claim, credentials), credentials, log, deadline).await
-            }
-        };
-        let region = claim.record.spec.eks.region.as_deref().filter(|_| self.kind() == ClusterType::Eks);
-        deleted.map_err(|why| Leftover {
-            what: format!("{} cluster {}: {why}", self.kind(), self.id()),
-            remove_with: down_command(self.id(), region),
-        })
-    }
-}
-
-/// The command that deletes a cluster. With its region, it works on any machine.
-pub fn down_command(id: &str, region: Option<&str>) -> String {
-    let region = region.into_iter().flat_map(|region| ["--region", region]);
-    shell_words::join(["shakedown", "cluster", "down", id].into_iter().chain(region))
 }
 
 fn own_registry(push: &str, pull: Option<&str>) -> Registry {
@@ -295,37 +217,6 @@ fn own_registry(push: &str, pull: Option<&str>) -> Registry {
 
 fn kubeconfig_of(kind: ClusterType, folder: &Folder) -> PathBuf {
     if kind == ClusterType::Local { local::kubeconfig(&folder.host()) } else { folder.kubeconfig() }
-}
-
-/// One round of the work that keeps a cluster usable through a long wait.
-async fn keep_up(folder: &Folder, credentials: &Credentials, log: &Log) -> Result<()> {
-    let deadline = Deadline::after(UPKEEP_BUDGET);
-    teardown::renew(credentials, log, &deadline).await;
-    let record = folder.read()?;
-    if record.stage != Stage::Ready {
-        return Ok(());
-    }
-    renew_kubeconfig(&record, folder, credentials)?;
-    if record.spec.kind == ClusterType::Eks {
-        eks::extend_lease(&record, credentials, log, &deadline).await?;
-    }
-    Ok(())
-}
-
-/// Copies the kubeconfig from its source, which the refresh hook may have changed.
-fn renew_kubeconfig(record: &Record, folder: &Folder, credentials: &Credentials) -> Result<()> {
-    match record.spec.kind {
-        ClusterType::Local | ClusterType::Kind => Ok(()),
-        ClusterType::Eks => eks::publish_kubeconfig(folder, credentials),
-        ClusterType::Existing => publish(existing::context(&record.spec, &record.dir)?, folder, credentials),
-        ClusterType::Command => command::publish_kubeconfig(folder, credentials),
-    }
-}
-
-/// Writes the kubeconfig that lanes use, such that running clients pick up renewed credentials.
-fn publish(context: Single, folder: &Folder, credentials: &Credentials) -> Result<()> {
-    let context = if credentials.has_hook() { context.with_token_in(&folder.join("token"))? } else { context };
-    context.wrap_plugin(&credentials.plugin_wrapper()).write(&folder.kubeconfig())
 }
 
 /// Drops the records of `local` clusters that died with their owners and left nothing behind.

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config;
+use crate::config::component::is_dns_label;
 use crate::deadline::{Attempt, Deadline};
 use crate::error::{Context, Error, Result};
 use crate::files;
@@ -42,6 +43,10 @@ pub struct Record {
     pub dir: PathBuf,
     /// The AWS account that holds it.
     pub account: Option<String>,
+    /// When a teardown last found it in AWS. What is made under its name long after that is another cluster's.
+    pub last_seen: Option<Timestamp>,
+    /// The container engine that kind was told to use. It is empty if kind chose.
+    pub engine: Option<String>,
     pub registry: Option<config::registry::Registry>,
     pub artifacts: Vec<Artifact>,
 }
@@ -80,6 +85,8 @@ impl Record {
             spec,
             dir: dir.into(),
             account: None,
+            last_seen: None,
+            engine: None,
             registry: None,
             artifacts: Vec::new(),
         }
@@ -92,11 +99,7 @@ pub struct Folder(PathBuf);
 
 impl Folder {
     pub fn of(id: &str) -> Result<Self> {
-        let is_label = id.len() <= 40
-            && id.starts_with(|first: char| first.is_ascii_lowercase() || first.is_ascii_digit())
-            && !id.ends_with('-')
-            && id.chars().all(|letter| matches!(letter, 'a'..='z' | '0'..='9' | '-'));
-        if !is_label {
+        if !is_dns_label(id, 40) {
             let rule = "use up to 40 lower-case letters, digits and dashes";
             return Err(Error::input(format!("`{id}` cannot name a cluster; {rule}")));
         }
@@ -124,6 +127,11 @@ impl Folder {
 
     pub fn kubeconfig(&self) -> PathBuf {
         self.join("kubeconfig")
+    }
+
+    /// Where eksctl or the user's `up` writes a kubeconfig, from which the one that lanes use is made.
+    pub fn written_kubeconfig(&self) -> PathBuf {
+        self.join("written.kubeconfig")
     }
 
     /// The part of the folder that the host process owns.

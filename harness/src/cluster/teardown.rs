@@ -12,7 +12,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// Something that can be deleted, and looked for afterwards.
 pub trait Removable {
-    async fn remove(&self, deadline: &Deadline) -> Result<()>;
+    async fn remove(&mut self, deadline: &Deadline) -> Result<()>;
 
     /// What is still there. An error means that we cannot tell, which never counts as gone.
     async fn remains(&self, deadline: &Deadline) -> Result<Option<String>>;
@@ -25,7 +25,7 @@ pub trait Removable {
 
 /// Succeeds once the target is confirmed gone, and otherwise says what is left.
 pub async fn until_gone(
-    target: &impl Removable,
+    mut target: impl Removable,
     credentials: &Credentials,
     log: &Log,
     deadline: &Deadline,
@@ -61,24 +61,23 @@ pub async fn renew(credentials: &Credentials, log: &Log, deadline: &Deadline) {
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
-
     use super::*;
     use crate::error::Error;
 
     /// A target whose first deletions hang, and that may be impossible to look at.
     struct Stubborn {
-        hangs: Cell<u32>,
-        gone: Cell<bool>,
+        hangs: u32,
+        gone: bool,
         visible: bool,
     }
 
     impl Removable for Stubborn {
-        async fn remove(&self, deadline: &Deadline) -> Result<()> {
-            if self.hangs.replace(self.hangs.get().saturating_sub(1)) > 0 {
+        async fn remove(&mut self, deadline: &Deadline) -> Result<()> {
+            if self.hangs > 0 {
+                self.hangs -= 1;
                 return Err(deadline.ended("deleting").await);
             }
-            self.gone.set(true);
+            self.gone = true;
             Ok(())
         }
 
@@ -86,13 +85,13 @@ mod tests {
             if !self.visible {
                 return Err(Error::environment("access denied"));
             }
-            Ok((!self.gone.get()).then(|| "one stack".into()))
+            Ok((!self.gone).then(|| "one stack".into()))
         }
     }
 
     async fn delete(hangs: u32, visible: bool) -> Result<(), String> {
-        let target = Stubborn { hangs: hangs.into(), gone: false.into(), visible };
-        until_gone(&target, &Credentials::default(), &Log::silent(), &Deadline::after(Duration::from_secs(3600))).await
+        let target = Stubborn { hangs, gone: false, visible };
+        until_gone(target, &Credentials::default(), &Log::silent(), &Deadline::after(Duration::from_secs(3600))).await
     }
 
     #[tokio::test(start_paused = true)]

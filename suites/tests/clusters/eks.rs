@@ -25,6 +25,15 @@ fn configured(world: World, more: &str) -> World {
     world
 }
 
+fn kill_while_creating(world: &World) {
+    world.set("hang-create", "");
+    let mut up = world.command("cluster up --name uat").spawn().unwrap();
+    awaiting(&mut up, "eksctl to make the cluster", || {
+        world.path("clusters/uat").metadata().ok().filter(|file| file.len() > 0)
+    });
+    stop(up, Signal::SIGKILL);
+}
+
 #[test]
 fn a_run_makes_a_cluster_and_deletes_it_after_its_load_balancers() {
     let backing = LocalCluster::builder().controllers().registry().start_blocking().unwrap();
@@ -50,7 +59,37 @@ fn a_run_makes_a_cluster_and_deletes_it_after_its_load_balancers() {
     assert!(while_up.iter().filter(|call| *call == "refresh").count() >= 2, "{calls:#?}");
     let plugin = ["-n", "kube-system", "get", "daemonsets", "-o", "jsonpath={..tolerations}"];
     assert_eq!(Outcome::of(kubectl(&kubeconfig).args(plugin)).json(), json!([{"operator": "Exists"}]));
+    let plugin = ["-n", "kube-system", "get", "daemonsets", "-o", "jsonpath={..matchExpressions}"];
+    let on_gpus = json!([{"key": "shakedown.dev/pool", "operator": "In", "values": ["gpu"]}]);
+    assert_eq!(Outcome::of(kubectl(&kubeconfig).args(plugin)).json(), on_gpus);
     assert_eq!(listed(world.run("cluster list --region us-east-1 -o json")), NONE);
+}
+
+#[test]
+fn a_stack_that_never_held_a_cluster_is_deleted_without_eksctl() {
+    let world = configured(World::unbacked(), "");
+    world.set("fail-control-plane", "");
+    world.run("cluster up --name uat").exits(4).says("The maximum number of VPCs");
+    assert_eq!((world.things().len(), world.calls("eksctl delete").len()), (0, 0));
+}
+
+#[test]
+fn a_node_group_that_eksctl_gave_up_on_and_a_volume_are_pursued_until_they_are_gone() {
+    let world = configured(World::unbacked(), "");
+    kill_while_creating(&world);
+    let mut nodes = world.json("stacks/uat.nodegroup-gpu");
+    nodes["StackStatus"] = json!("DELETE_FAILED");
+    world.set("stacks/uat.nodegroup-gpu", &format!("{nodes}\n"));
+    let made = world.json("clusters/uat")["cluster"]["tags"]["shakedown.dev/created"].take();
+    world.set("volume", &json!({"VolumeId": "vol-1", "CreateTime": made}).to_string());
+    world.set("keep-volume", "");
+
+    world.run("cluster down uat --timeout 50s").exits(5).says("still in us-east-1: volume vol-1");
+    assert_eq!(world.things(), NONE);
+
+    world.unset("keep-volume");
+    world.run("cluster down uat").exits(0);
+    assert!(!world.path("volume").exists());
 }
 
 #[test]
@@ -99,10 +138,7 @@ fn another_s_cluster_of_the_same_name_is_never_deleted() {
 #[test]
 fn after_sigkill_a_sweep_persists_until_the_stacks_are_confirmed_gone() {
     let world = configured(World::unbacked(), "");
-    world.set("hang-create", "");
-    let mut up = world.command("cluster up --name uat").spawn().unwrap();
-    awaiting(&mut up, "eksctl to make the cluster", || world.path("clusters/uat").exists().then_some(()));
-    stop(up, Signal::SIGKILL);
+    kill_while_creating(&world);
     assert_eq!(listed(world.run("cluster sweep --region us-east-1 -o json")), ["uat abandoned"]);
 
     let sweep = || world.run("cluster sweep --delete --timeout 50s");
@@ -111,7 +147,7 @@ fn after_sigkill_a_sweep_persists_until_the_stacks_are_confirmed_gone() {
     world.set("account", "111");
     world.set("keep-stack", "");
     sweep().exits(5).says("stack eksctl-uat-cluster").says("shakedown cluster down uat --region us-east-1");
-    assert_eq!(world.calls("eksctl delete").len(), 3);
+    assert_eq!((world.calls("eksctl delete").len(), world.calls("aws cloudformation delete-stack").len()), (1, 3));
 
     world.unset("keep-stack");
     world.run_elsewhere("cluster down uat --region us-east-1").exits(0);

@@ -38,3 +38,14 @@ fn a_failed_create_is_deleted_and_another_s_cluster_is_not() {
     world.run("cluster down theirs --config shakedown.yaml").exits(0).says("nothing was deleted");
     assert_eq!(world.things(), ["theirs-control-plane"]);
 }
+
+#[test]
+fn a_cluster_is_deleted_from_the_engine_that_it_was_made_in() {
+    let backing = LocalCluster::builder().start_blocking().unwrap();
+    let world = World::new(backing.kubeconfig(), None);
+    write_config(&world.sandbox, "type: kind", "deployers: [helmfile]");
+    world.run("cluster up --name dev").exits(0);
+    let empty_engine = world.sandbox.write_script("podman", "#!/bin/sh\n");
+    Outcome::of(world.command("cluster down dev").env("KIND_EXPERIMENTAL_PROVIDER", empty_engine)).exits(0);
+    assert_eq!(world.things(), NONE);
+}

@@ -1,6 +1,6 @@
 //! The `aws` and `eksctl` programs, bound to one region and one set of credentials.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -31,6 +31,10 @@ pub struct Identity {
 impl<'a> Aws<'a> {
     pub async fn new(region: &str, credentials: &'a Credentials, log: &'a Log, deadline: &Deadline) -> Result<Self> {
         Ok(Self { region: region.into(), tools: Tools::get(&[Tool::Aws], log, deadline).await?, credentials, log })
+    }
+
+    pub fn program(&self) -> PathBuf {
+        self.tools.path(Tool::Aws)
     }
 
     /// eksctl edits the kubeconfig that it finds, so it is always given one of ours.

@@ -1,13 +1,15 @@
-//! Deleting an EKS cluster, and whatever its workloads made that would keep its VPC alive.
+//! Deleting an EKS cluster: with eksctl where it can, and then stack by stack.
 
 use std::time::Duration;
 
+use futures::future::join_all;
 use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::aws::{Aws, text};
-use super::holdings::Holdings;
+use super::aws::Aws;
+use super::holdings::{Holding, Holdings, Part};
+use super::strays;
 use crate::api::Api;
 use crate::cluster::kubeconfig;
 use crate::cluster::record::Claim;
@@ -17,47 +19,103 @@ use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::model::{Object, kinds};
 
-const LOAD_BALANCER_BUDGET: Duration = Duration::from_secs(300);
+/// For a step that only clears the way.
+const CLEARING_BUDGET: Duration = Duration::from_secs(300);
+const STACK_POLL: Duration = Duration::from_secs(15);
 
 pub struct Target<'a> {
-    pub claim: &'a Claim,
+    pub claim: &'a mut Claim,
     pub aws: Aws<'a>,
     pub log: &'a Log,
 }
 
 impl Removable for Target<'_> {
-    async fn remove(&self, deadline: &Deadline) -> Result<()> {
-        let Claim { record, .. } = self.claim;
-        if !self.holdings(deadline).await?.belong_to(&record.mark) {
-            return Ok(());
+    async fn remove(&mut self, deadline: &Deadline) -> Result<()> {
+        let (mark, mut holdings) = (self.claim.record.mark.clone(), self.holdings(deadline).await?);
+        if holdings.belong_to(&mark) {
+            // A full disk must not stop a teardown.
+            let _ = self.claim.update(|record| record.last_seen = Some(Timestamp::now()));
         }
-        let patience = deadline.within(LOAD_BALANCER_BUDGET.min(deadline.remaining() / 4));
-        self.tolerate("remove load balancers first", self.release_load_balancers(&patience).await);
-
-        self.log.progress(format!("deleting EKS cluster {}", record.id));
-        let eksctl = self.aws.eksctl(&super::eksctl_kubeconfig(&self.claim.folder), deadline).await?;
-        let delete = eksctl
-            .args(["delete", "cluster", "--wait", "--force", "--disable-nodegroup-eviction"])
-            .flag("name", &record.id)
-            .flag("region", &self.aws.region)
-            .flag("timeout", format!("{}s", deadline.remaining().as_secs()));
-        let deleted = super::checked(delete.output(deadline).await?);
-        // With --force, eksctl may succeed and still leave the stack that a load balancer holds on to.
-        if deleted.is_err() || !matches!(self.remains(deadline).await, Ok(None)) {
-            self.tolerate("delete orphaned load balancers", self.delete_orphaned_load_balancers(deadline).await);
+        let mut deleted = Ok(());
+        if holdings.suit_eksctl(&mark) {
+            self.tolerate("remove load balancers first", self.release_load_balancers(&clearing(deadline)).await);
+            deleted = self.run_eksctl(deadline).await;
+            holdings = self.holdings(deadline).await.map_err(|error| deleted.clone().err().unwrap_or(error))?;
         }
-        self.tolerate("delete the cluster's volumes", self.delete_volumes(deadline).await);
-        deleted
+        deleted.and(self.delete_the_rest(&holdings, deadline).await)
     }
 
     async fn remains(&self, deadline: &Deadline) -> Result<Option<String>> {
-        let holdings = self.holdings(deadline).await?;
-        let left = holdings.left_of(&self.claim.record.mark);
+        let (record, holdings) = (&self.claim.record, self.holdings(deadline).await?);
+        let mut left = holdings.left_of(&record.mark).iter().map(|holding| holding.what.clone()).collect_vec();
+        if left.is_empty() {
+            left.extend(strays::find(record, &holdings, &self.aws, deadline).await?.iter().map(ToString::to_string));
+        }
         Ok((!left.is_empty()).then(|| format!("still in {}: {}", self.aws.region, left.join(", "))))
     }
 }
 
 impl Target<'_> {
+    async fn run_eksctl(&self, deadline: &Deadline) -> Result<()> {
+        let Claim { record, folder, .. } = &*self.claim;
+        self.log.progress(format!("deleting EKS cluster {}", record.id));
+        let eksctl = self.aws.eksctl(&folder.written_kubeconfig(), deadline).await?;
+        let delete = eksctl
+            .args(["delete", "cluster", "--wait", "--force", "--disable-nodegroup-eviction"])
+            .flag("name", &record.id)
+            .flag("region", &self.aws.region)
+            .flag("timeout", format!("{}s", deadline.remaining().as_secs()));
+        super::checked(delete.output(deadline).await?)
+    }
+
+    /// What eksctl has left, or cannot delete.
+    async fn delete_the_rest(&self, holdings: &Holdings, deadline: &Deadline) -> Result<()> {
+        let (record, aws) = (&self.claim.record, &self.aws);
+        let nodes = self.delete_stacks(&holdings.part(Part::OtherStack, &record.mark), deadline).await;
+        let strays = async {
+            for stray in strays::find(record, holdings, aws, deadline).await? {
+                self.tolerate(&format!("delete {stray}"), stray.delete(aws, deadline).await);
+            }
+            Ok(())
+        };
+        self.tolerate("look for the cluster's load balancers and volumes", strays.await);
+        let main = holdings.part(Part::MainStack, &record.mark);
+        // A cluster that is still there is left to eksctl's next try, which also deletes its OIDC provider.
+        if main.is_empty() || !holdings.part(Part::Cluster, &record.mark).is_empty() {
+            return nodes;
+        }
+        self.tolerate("empty the cluster's VPC", strays::empty_vpc(&record.mark, aws, &clearing(deadline)).await);
+        nodes.and(self.delete_stacks(&main, deadline).await)
+    }
+
+    /// Returns once CloudFormation has stopped working on them, for good or ill.
+    async fn delete_stacks(&self, stacks: &[&Holding], deadline: &Deadline) -> Result<()> {
+        if stacks.is_empty() {
+            return Ok(());
+        }
+        let asked = join_all(stacks.iter().map(|stack| self.delete_stack(stack, deadline))).await;
+        let is_busy = |now: &&Holding| now.status == "DELETE_IN_PROGRESS" && stacks.iter().any(|it| it.id == now.id);
+        let settled = || async {
+            let holdings = self.holdings(deadline).await?;
+            let busy = holdings.0.iter().find(is_busy);
+            busy.map_or(Ok(()), |stack| Err(Attempt::Again { cause: stack.what.clone(), not_before: STACK_POLL }))
+        };
+        asked.into_iter().collect::<Result<()>>().and(deadline.retry("deleting stacks", settled).await)
+    }
+
+    async fn delete_stack(&self, stack: &Holding, deadline: &Deadline) -> Result<()> {
+        self.log.progress(format!("deleting {}", stack.what));
+        let name = format!("--stack-name={}", stack.id);
+        let delete = ["cloudformation", "delete-stack", &name];
+        if self.aws.call(&delete, deadline).await.is_ok() {
+            return Ok(());
+        }
+        // eksctl protects each stack until it deletes it.
+        let lift = ["cloudformation", "update-termination-protection", "--no-enable-termination-protection", &name];
+        self.aws.call(&lift, deadline).await?;
+        self.aws.call(&delete, deadline).await.map(drop)
+    }
+
     async fn holdings(&self, deadline: &Deadline) -> Result<Holdings> {
         let record = &self.claim.record;
         let (identity, holdings) =
@@ -81,7 +139,7 @@ impl Target<'_> {
 
     /// Deletes Services and Ingresses while the controllers that delete their load balancers still run.
     async fn release_load_balancers(&self, deadline: &Deadline) -> Result<()> {
-        let Claim { record, folder, .. } = self.claim;
+        let Claim { record, folder, .. } = &*self.claim;
         if super::holdings::describe(&record.id, &self.aws, deadline).await?.is_none_or(|it| it["status"] != "ACTIVE") {
             return Ok(());
         }
@@ -104,51 +162,10 @@ impl Target<'_> {
         }
         deadline.retry("deleting load balancers", || delete_exposed(&api, deadline)).await
     }
+}
 
-    /// Those that outlived their controller, and the security groups that came with them.
-    async fn delete_orphaned_load_balancers(&self, deadline: &Deadline) -> Result<()> {
-        let name = &self.claim.record.id;
-        // The cloud provider's tag, and the AWS Load Balancer Controller's.
-        let tags =
-            [format!("kubernetes.io/cluster/{name},Values=owned"), format!("elbv2.k8s.aws/cluster,Values={name}")];
-        for tag in &tags {
-            let find = ["resourcegroupstaggingapi", "get-resources", "--tag-filters", &format!("Key={tag}")];
-            for found in self.aws.list(&find, "ResourceTagMappingList", deadline).await? {
-                let arn = text(&found["ResourceARN"]);
-                let delete = match arn.split_once(":loadbalancer/") {
-                    None => continue,
-                    Some((_, path)) if path.contains('/') => {
-                        ["elbv2", "delete-load-balancer", "--load-balancer-arn", arn]
-                    }
-                    Some((_, classic)) => ["elb", "delete-load-balancer", "--load-balancer-name", classic],
-                };
-                self.aws.call(&delete, deadline).await?;
-            }
-        }
-        for tag in &tags {
-            let tagged = format!("Name=tag:{tag}");
-            let find = ["ec2", "describe-security-groups", "--filters", &tagged, "Name=group-name,Values=k8s-*"];
-            for group in self.aws.list(&find, "SecurityGroups", deadline).await? {
-                let delete = ["ec2", "delete-security-group", "--group-id", text(&group["GroupId"])];
-                self.aws.call(&delete, deadline).await?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The disks of the stack's volume claims, which eksctl knows nothing of.
-    async fn delete_volumes(&self, deadline: &Deadline) -> Result<()> {
-        let record = &self.claim.record;
-        let owned = format!("Name=tag:kubernetes.io/cluster/{},Values=owned", record.id);
-        let find = ["ec2", "describe-volumes", "--filters", &owned, "Name=status,Values=available"];
-        for volume in self.aws.list(&find, "Volumes", deadline).await? {
-            // An older one was kept from an earlier cluster of this name.
-            if text(&volume["CreateTime"]).parse().is_ok_and(|made: Timestamp| made >= record.created) {
-                self.aws.call(&["ec2", "delete-volume", "--volume-id", text(&volume["VolumeId"])], deadline).await?;
-            }
-        }
-        Ok(())
-    }
+fn clearing(deadline: &Deadline) -> Deadline {
+    deadline.within(CLEARING_BUDGET.min(deadline.remaining() / 4))
 }
 
 /// The objects that may have a load balancer behind them.

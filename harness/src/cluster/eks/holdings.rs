@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -62,7 +63,20 @@ pub fn stamp(time: Timestamp) -> String {
 #[derive(Clone, Debug)]
 pub struct Holding {
     pub what: String,
+    pub part: Part,
+    /// Its ARN, which no later thing of the same name has.
+    pub id: String,
+    pub status: String,
     pub tags: Tags,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Part {
+    Cluster,
+    /// It holds the EKS cluster and its VPC.
+    MainStack,
+    /// That of a node group or a role. It must go before the main one.
+    OtherStack,
 }
 
 /// Everything under one name: the EKS cluster first if it is there, and then its stacks.
@@ -102,9 +116,19 @@ impl Holdings {
     }
 
     /// What we made, and what others have since added to a cluster of ours.
-    pub fn left_of(&self, mark: &str) -> Vec<&str> {
-        let is_ours = |holding: &&Holding| self.belong_to(mark) || holding.tags.ours("mark") == Some(mark);
-        self.0.iter().filter(is_ours).map(|holding| holding.what.as_str()).collect()
+    pub fn left_of(&self, mark: &str) -> Vec<&Holding> {
+        self.0.iter().filter(|holding| self.belong_to(mark) || holding.tags.ours("mark") == Some(mark)).collect()
+    }
+
+    /// Those that are this part of the cluster with this mark.
+    pub fn part(&self, part: Part, mark: &str) -> Vec<&Holding> {
+        self.left_of(mark).into_iter().filter(|holding| holding.part == part).collect()
+    }
+
+    /// eksctl crashes when the EKS cluster is absent, and passes over a node group that it has once failed to delete.
+    pub fn suit_eksctl(&self, mark: &str) -> bool {
+        !self.part(Part::Cluster, mark).is_empty()
+            && self.part(Part::OtherStack, mark).iter().all(|stack| stack.status != "DELETE_FAILED")
     }
 }
 
@@ -116,21 +140,24 @@ pub async fn describe(name: &str, aws: &Aws<'_>, deadline: &Deadline) -> Result<
 async fn cluster(name: &str, aws: &Aws<'_>, deadline: &Deadline) -> Result<Option<Holding>> {
     Ok(describe(name, aws, deadline).await?.map(|cluster| Holding {
         what: format!("EKS cluster {name} ({})", text(&cluster["status"])),
+        part: Part::Cluster,
+        id: text(&cluster["arn"]).into(),
+        status: text(&cluster["status"]).into(),
         tags: Tags::read(&cluster["tags"]),
     }))
 }
 
 /// eksctl's stacks, each with its cluster's name. A cluster's main stack comes before its others.
 async fn stacks(aws: &Aws<'_>, deadline: &Deadline) -> Result<Vec<(String, Holding)>> {
-    let mut stacks = aws.list(&["cloudformation", "describe-stacks"], "Stacks", deadline).await?;
-    stacks.retain(|stack| stack["StackStatus"] != "DELETE_COMPLETE");
-    stacks.sort_by_key(|stack| !text(&stack["StackName"]).ends_with("-cluster"));
+    let stacks = aws.list(&["cloudformation", "describe-stacks"], "Stacks", deadline).await?;
     let read = |stack: &Value| {
-        let tags = Tags::read(&stack["Tags"]);
-        let what = format!("stack {} ({})", text(&stack["StackName"]), text(&stack["StackStatus"]));
-        Some((tags.get(EKSCTL_CLUSTER)?.to_owned(), Holding { what, tags }))
+        let (name, status, tags) = (text(&stack["StackName"]), text(&stack["StackStatus"]), Tags::read(&stack["Tags"]));
+        let cluster = tags.get(EKSCTL_CLUSTER).filter(|_| status != "DELETE_COMPLETE")?.to_owned();
+        let part = if name == format!("eksctl-{cluster}-cluster") { Part::MainStack } else { Part::OtherStack };
+        let (what, id) = (format!("stack {name} ({status})"), text(&stack["StackId"]).into());
+        Some((cluster, Holding { what, part, id, status: status.into(), tags }))
     };
-    Ok(stacks.iter().filter_map(read).collect())
+    Ok(stacks.iter().filter_map(read).sorted_by_key(|(_, stack)| stack.part).collect())
 }
 
 #[cfg(test)]
@@ -139,15 +166,31 @@ mod tests {
 
     use super::*;
 
+    fn holding(part: Part, status: &str, tags: Value) -> Holding {
+        Holding { what: String::new(), part, id: String::new(), status: status.into(), tags: Tags::read(&tags) }
+    }
+
     #[test]
     fn a_stack_of_ours_does_not_make_another_s_cluster_ours() {
-        let holding = |what: &str, tags| Holding { what: what.into(), tags: Tags::read(&tags) };
-        let stack = holding("stack", json!([{"Key": "shakedown.dev/mark", "Value": "m"}]));
-        let clash = Holdings(vec![holding("cluster", json!({})), stack.clone()]);
-        assert_eq!((clash.belong_to("m"), clash.left_of("m")), (false, vec!["stack"]));
+        let view = |holdings: &Holdings, mark| {
+            (holdings.belong_to(mark), holdings.left_of(mark).iter().map(|holding| holding.part).collect_vec())
+        };
+        let stack = holding(Part::MainStack, "", json!([{"Key": "shakedown.dev/mark", "Value": "m"}]));
+        let clash = Holdings(vec![holding(Part::Cluster, "", json!({})), stack]);
+        assert_eq!((view(&clash, "m"), clash.suit_eksctl("m")), ((false, vec![Part::MainStack]), false));
 
-        let ours = Holdings(vec![holding("cluster", json!({"shakedown.dev/mark": "m"})), holding("added", json!([]))]);
-        assert_eq!((ours.belong_to("m"), ours.left_of("m")), (true, vec!["cluster", "added"]));
-        assert_eq!((ours.belong_to("other"), ours.left_of("other")), (false, vec![]));
+        let cluster = holding(Part::Cluster, "", json!({"shakedown.dev/mark": "m"}));
+        let ours = Holdings(vec![cluster, holding(Part::OtherStack, "", json!([]))]);
+        assert_eq!(view(&ours, "m"), (true, vec![Part::Cluster, Part::OtherStack]));
+        assert_eq!(view(&ours, "other"), (false, vec![]));
+    }
+
+    #[rstest::rstest]
+    #[case(&[(Part::Cluster, "ACTIVE"), (Part::MainStack, "DELETE_FAILED"), (Part::OtherStack, "CREATE_FAILED")], true)]
+    #[case(&[(Part::Cluster, "ACTIVE"), (Part::OtherStack, "DELETE_FAILED")], false)]
+    #[case(&[(Part::MainStack, "ROLLBACK_COMPLETE")], false)]
+    fn eksctl_is_given_only_what_it_can_delete(#[case] parts: &[(Part, &str)], #[case] suits: bool) {
+        let ours = parts.iter().map(|(part, status)| holding(*part, status, json!({"shakedown.dev/mark": "m"})));
+        assert_eq!(Holdings(ours.collect()).suit_eksctl("m"), suits);
     }
 }

@@ -5,8 +5,8 @@ mod capacity;
 mod delete;
 mod holdings;
 mod manifest;
+mod strays;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use itertools::Itertools;
@@ -79,12 +79,12 @@ pub async fn create(claim: &mut Claim, credentials: &Credentials, log: &Log, dea
     let file = folder.join("eksctl.json");
     files::write(&file, files::to_json(&manifest::cluster_config(&record.id, &record.spec.eks, &layout, &tags)))?;
     let create = aws
-        .eksctl(&eksctl_kubeconfig(&folder), deadline)
+        .eksctl(&folder.written_kubeconfig(), deadline)
         .await?
         // The stack under test brings its own device plugin.
         .args(["create", "cluster", "--install-nvidia-plugin=false"])
         .flag("config-file", file)
-        .flag("kubeconfig", eksctl_kubeconfig(&folder))
+        .flag("kubeconfig", folder.written_kubeconfig())
         .flag("timeout", format!("{}s", deadline.remaining().as_secs()))
         .log(folder.join("create.log"));
 
@@ -95,27 +95,30 @@ pub async fn create(claim: &mut Claim, credentials: &Credentials, log: &Log, dea
     log.progress(format!("creating EKS cluster {} in {} as {}", record.id, aws.region, identity.arn));
     checked(create.output(deadline).await?)?;
     // To eksctl, a kubeconfig that it could not write is only a warning.
-    if publish_kubeconfig(&folder, credentials).is_err() {
+    if adopt_kubeconfig(&folder, &aws).is_err() {
         fetch_kubeconfig(claim, &aws, deadline).await?;
     }
     let api = kubeconfig::reach(&folder.kubeconfig(), deadline).await?;
     admit_efa_plugin(&layout, &api, log, deadline).await
 }
 
-fn eksctl_kubeconfig(folder: &Folder) -> PathBuf {
-    folder.join("written.kubeconfig")
+pub fn publish_kubeconfig(folder: &Folder, credentials: &Credentials) -> Result<()> {
+    Single::written_by("eksctl", &folder.written_kubeconfig())?.publish(folder, credentials)
 }
 
-pub fn publish_kubeconfig(folder: &Folder, credentials: &Credentials) -> Result<()> {
-    super::publish(Single::written_by("eksctl", &eksctl_kubeconfig(folder))?, folder, credentials)
+/// eksctl names its plugin `aws`, and the one that we installed is on no PATH but eksctl's.
+fn adopt_kubeconfig(folder: &Folder, aws: &Aws<'_>) -> Result<()> {
+    let file = folder.written_kubeconfig();
+    Single::written_by("eksctl", &file)?.with_plugin_at(&aws.program()).write(&file)?;
+    publish_kubeconfig(folder, aws.credentials)
 }
 
 async fn fetch_kubeconfig(claim: &Claim, aws: &Aws<'_>, deadline: &Deadline) -> Result<()> {
-    let file = eksctl_kubeconfig(&claim.folder);
+    let file = claim.folder.written_kubeconfig();
     let write = aws.eksctl(&file, deadline).await?.args(["utils", "write-kubeconfig"]);
     let write = write.flag("cluster", &claim.record.id).flag("region", &aws.region).flag("kubeconfig", file);
     checked(write.output(deadline).await?)?;
-    publish_kubeconfig(&claim.folder, aws.credentials)
+    adopt_kubeconfig(&claim.folder, aws)
 }
 
 /// eksctl prints causes on its standard output, and on its standard error only that it failed.
@@ -127,9 +130,11 @@ fn checked(output: Output) -> Result<()> {
     output.checked().map(drop).map_err(|error| Error::environment(format!("{error}{causes}")))
 }
 
-/// eksctl's EFA plugin does not tolerate a pool's taints, and without it the nodes offer no EFA devices.
+/// Without eksctl's EFA plugin the nodes offer no EFA devices. It tolerates no pool's taints, and knows no P6 instance.
 async fn admit_efa_plugin(layout: &Layout, api: &Api, log: &Log, deadline: &Deadline) -> Result<()> {
-    if !layout.pools.iter().any(|placed| manifest::has_efa(&placed.pool)) {
+    let pools = layout.pools.iter().map(|placed| &placed.pool).filter(|pool| manifest::has_efa(pool));
+    let pools = pools.map(|pool| &pool.name).collect_vec();
+    if pools.is_empty() {
         return Ok(());
     }
     let id = kinds::DAEMON_SET.id("kube-system", EFA_PLUGIN);
@@ -137,10 +142,14 @@ async fn admit_efa_plugin(layout: &Layout, api: &Api, log: &Log, deadline: &Dead
         log.note(format!("eksctl installed no {id}, so the nodes offer EFA devices only if the stack brings a plugin"));
         return Ok(());
     }
-    // Every taint, since stacks add their own while they tune a node. Its affinity keeps it to EFA instance types.
-    api.patch(&id, &json!({"spec": {"template": {"spec": {"tolerations": [{"operator": "Exists"}]}}}}), deadline)
-        .await??;
-    log.setting_changed(format!("eksctl's {id} tolerates the pools' taints"));
+    let terms = json!([{"matchExpressions": [{"key": super::POOL_LABEL, "operator": "In", "values": pools}]}]);
+    let pod = json!({
+        // Every taint, since stacks add their own while they tune a node.
+        "tolerations": [{"operator": "Exists"}],
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}},
+    });
+    api.patch(&id, &json!({"spec": {"template": {"spec": pod}}}), deadline).await??;
+    log.setting_changed(format!("eksctl's {id} runs on each pool that has EFA, whatever its taints"));
     Ok(())
 }
 
@@ -160,10 +169,15 @@ pub async fn extend_lease(record: &Record, credentials: &Credentials, log: &Log,
     Ok(())
 }
 
-pub async fn delete(claim: &Claim, credentials: &Credentials, log: &Log, deadline: &Deadline) -> Result<(), String> {
+pub async fn delete(
+    claim: &mut Claim,
+    credentials: &Credentials,
+    log: &Log,
+    deadline: &Deadline,
+) -> Result<(), String> {
     let aws = async { Aws::new(&region(&claim.record.spec)?, credentials, log, deadline).await };
     let aws = aws.await.map_err(|error| error.to_string())?;
-    teardown::until_gone(&delete::Target { claim, aws, log }, credentials, log, deadline).await
+    teardown::until_gone(delete::Target { claim, aws, log }, credentials, log, deadline).await
 }
 
 /// Records, rebuilt from their tags, for the region's clusters that Shakedown made on any machine.

@@ -79,9 +79,28 @@ impl Eks {
 
 impl NodePool {
     pub(super) fn validate_for_eks(&self) -> Faults {
-        let malformed = self.eks.reservation.iter().filter(|id| !id.is_empty() && !is_reservation(id));
-        malformed
-            .map(|id| ("eks.reservation".into(), format!("`{id}` is no reservation; {RESERVATION_FORM}")))
-            .collect()
+        let EksPool { instance_type, reservation, ami_family, ami, .. } = &self.eks;
+        let mut faults = self.validate_for_kubelet();
+        for id in reservation.iter().filter(|id| !id.is_empty() && !is_reservation(id)) {
+            faults.push(("eks.reservation".into(), format!("`{id}` is no reservation; {RESERVATION_FORM}")));
+        }
+        for (key, _) in self.labels.iter().filter(|(_, value)| value.is_empty()) {
+            faults.push((format!("labels.{key}"), "EKS takes no label with an empty value".into()));
+        }
+        let needs_script = |family: &&String| {
+            !family.eq_ignore_ascii_case("AmazonLinux2023") && !family.to_lowercase().starts_with("bottlerocket")
+        };
+        if let Some(family) = ami_family.iter().find(needs_script).filter(|_| ami.is_some()) {
+            let message =
+                format!("eksctl can start a pinned image of AmazonLinux2023 or Bottlerocket, but not of {family}");
+            faults.push(("eks.ami".into(), message));
+        }
+        let is_gb200 = self.profile.as_deref() == Some("gb200");
+        if ami.is_none() && instance_type.as_ref().map_or(is_gb200, |name| name.starts_with("p6e-")) {
+            let message = "eksctl does not know P6e instances, and would give them an x86 image; \
+                           set `eks.ami` to an ARM64 image with the NVIDIA driver";
+            faults.push(("eks".into(), message.into()));
+        }
+        faults
     }
 }

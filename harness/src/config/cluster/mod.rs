@@ -63,6 +63,13 @@ pub struct Kind {
     pub real_gpus: bool,
 }
 
+impl Kind {
+    /// Whether the pool's nodes are kind's own, and not simulated.
+    pub fn is_real(&self, pool: &NodePool) -> bool {
+        pool.profile.is_none() || self.real_gpus
+    }
+}
+
 impl Cluster {
     pub fn validate(&self) -> Faults {
         let mut faults = within("simulate", self.simulate.validate());
@@ -72,8 +79,10 @@ impl Cluster {
             if self.nodes[..index].iter().any(|earlier| earlier.name == pool.name) {
                 own.push(("name".into(), format!("two pools are named `{}`", pool.name)));
             }
-            if self.kind == ClusterType::Eks {
-                own.extend(pool.validate_for_eks());
+            match self.kind {
+                ClusterType::Eks => own.extend(pool.validate_for_eks()),
+                ClusterType::Kind if self.on_kind.is_real(pool) => own.extend(pool.validate_for_kubelet()),
+                _ => {}
             }
             faults.extend(within(&format!("nodes.{index}"), own));
         }
@@ -166,6 +175,23 @@ mod tests {
     #[case("{nodes: [{name: a, count: 1, taints: ['a:NoSchedul']}]}", "nodes.0.taints.0", "`NoSchedule`?")]
     #[case("{nodes: [{name: a, count: 1, labels: {a: 'b,c'}}]}", "nodes.0.labels.a", "not a valid label")]
     #[case("{type: eks, nodes: [{name: a, count: 1, eks: {reservation: x}}]}", "nodes.0.eks.reservation", "cr-")]
+    #[case(
+        "{type: kind, nodes: [{name: a, labels: {k8s.io/a: b, node.kubernetes.io/a: b}}]}",
+        "nodes.0.labels.k8s.io/a",
+        "kubelet"
+    )]
+    #[case(
+        "{type: eks, nodes: [{name: a, labels: {a.kubernetes.io/b: c}}]}",
+        "nodes.0.labels.a.kubernetes.io/b",
+        "kubelet"
+    )]
+    #[case("{type: eks, nodes: [{name: a, labels: {a: ''}}]}", "nodes.0.labels.a", "empty value")]
+    #[case(
+        "{type: eks, nodes: [{name: a, eks: {ami: ami-1, amiFamily: Ubuntu2404}}]}",
+        "nodes.0.eks.ami",
+        "Ubuntu2404"
+    )]
+    #[case("{type: eks, nodes: [{name: a, profile: gb200}]}", "nodes.0.eks", "set `eks.ami`")]
     #[case("{type: eks, eks: {zones: [us-east-1a]}}", "eks.zones", "two zones")]
     #[case("{type: eks, eks: {tags: {shakedown.dev/expires: never}}}", "eks.tags", "reserved")]
     #[case("{type: eks, eks: {merge: {metadata: {name: prod}}}}", "eks.merge", "`metadata`")]

@@ -12,15 +12,28 @@ use serde::{Deserialize, Serialize};
 
 use super::EksPool;
 use crate::config::Faults;
+use crate::config::component::is_dns_label;
 use crate::error::did_you_mean;
 use crate::sim::profile::PROFILES;
 
 /// What every pool with a profile carries.
 const GPU_TAINT: &str = "nvidia.com/gpu=present:NoSchedule";
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+/// The labels in Kubernetes' own domains that a kubelet may set, beside those under its two prefixes.
+const KUBELET_LABELS: [&str; 10] = [
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "kubernetes.io/arch",
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "beta.kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "failure-domain.beta.kubernetes.io/zone",
+    "failure-domain.beta.kubernetes.io/region",
+];
 const LABEL_NAME: &str = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?";
 
-static POOL_NAME: LazyLock<Regex> = LazyLock::new(|| whole("[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?"));
 static LABEL_KEY: LazyLock<Regex> = LazyLock::new(|| whole(&format!("([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{LABEL_NAME}")));
 static LABEL_VALUE: LazyLock<Regex> = LazyLock::new(|| whole(&format!("({LABEL_NAME})?")));
 
@@ -70,7 +83,7 @@ impl NodePool {
 
     pub(super) fn validate(&self) -> Faults {
         let mut faults = Faults::new();
-        if !POOL_NAME.is_match(&self.name) {
+        if !is_dns_label(&self.name, 40) {
             let message =
                 format!("`{}` cannot name a pool; use up to 40 lower-case letters, digits and dashes", self.name);
             faults.push(("name".into(), message));
@@ -88,6 +101,22 @@ impl NodePool {
         }
         faults
     }
+
+    /// A real node does not start with a label that only the control plane may set.
+    pub(super) fn validate_for_kubelet(&self) -> Faults {
+        let fault = |key| {
+            let message = format!("a kubelet may not give itself `{key}`; use a prefix such as node.kubernetes.io/");
+            (format!("labels.{key}"), message)
+        };
+        self.labels.keys().filter(|key| is_reserved(key)).map(fault).collect()
+    }
+}
+
+fn is_reserved(key: &str) -> bool {
+    let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
+    let is_under = |domain: &str| prefix == domain || prefix.ends_with(&format!(".{domain}"));
+    (is_under("kubernetes.io") || is_under("k8s.io"))
+        && !(is_under("kubelet.kubernetes.io") || is_under("node.kubernetes.io") || KUBELET_LABELS.contains(&key))
 }
 
 fn is_label(key: &str, value: &str) -> bool {
