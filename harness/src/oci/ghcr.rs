@@ -35,14 +35,17 @@ pub async fn delete(repository: &Repository, digest: &str, deadline: &Deadline) 
 }
 
 pub fn removal_command(address: &Address) -> String {
-    let versions = format!("{}/versions", package_path("orgs", address));
+    let [organization, ..] = package_paths(address);
+    let versions = format!("{organization}/versions");
     let select = format!(r#".[] | select(.metadata.container.tags | index("{}")) | .id"#, address.tag);
     format!(r#"gh api -X DELETE "{versions}/$(gh api --paginate {versions} --jq {})""#, shell_words::quote(&select))
 }
 
-fn package_path(owner_kind: &str, address: &Address) -> String {
+/// Where GitHub may have the package: as an organization's, as a user's public one, or as the token's owner's.
+fn package_paths(address: &Address) -> [String; 3] {
     let (owner, package) = address.parts().1.split_once('/').unwrap_or_default();
-    format!("/{owner_kind}/{owner}/packages/container/{}", package.replace('/', "%2F"))
+    [format!("orgs/{owner}"), format!("users/{owner}"), "user".into()]
+        .map(|owner| format!("/{owner}/packages/container/{}", package.replace('/', "%2F")))
 }
 
 struct Api<'a> {
@@ -53,14 +56,17 @@ struct Api<'a> {
 
 impl Api<'_> {
     async fn delete(&self, address: &Address, digest: &str) -> Result<(), Failure> {
-        for owner_kind in ["orgs", "users"] {
-            let package = package_path(owner_kind, address);
+        for package in package_paths(address) {
             let Some(versions) = self.versions(&package).await? else { continue };
             let Some(ours) = versions.iter().find(|version| version.name == digest) else { return Ok(()) };
             return match self.send(Method::DELETE, &format!("{package}/versions/{}", ours.id)).await {
                 // GitHub keeps a package's last tagged version. The package goes instead, if it holds nothing else.
-                Err(Failure::Answered { status: StatusCode::BAD_REQUEST, .. }) if versions.len() == 1 => {
-                    self.send(Method::DELETE, &package).await.map(drop)
+                Err(refusal @ Failure::Answered { status: StatusCode::BAD_REQUEST, .. }) => {
+                    // Other lanes push and delete meanwhile.
+                    match self.versions(&package).await?.as_deref() {
+                        Some([only]) if only.name == digest => self.send(Method::DELETE, &package).await.map(drop),
+                        _ => Err(refusal),
+                    }
                 }
                 answer => answer.map(drop),
             };

@@ -4,7 +4,7 @@ use serde_json::json;
 use shakedown::testing::LocalCluster;
 use shakedown_suites::{Outcome, Sandbox, program};
 
-use crate::hosted_registry::{Hosted, PASSWORD};
+use crate::hosted_registry::{DEPARTING, Hosted, PASSWORD};
 
 const OTHERS: &[u8] = br#"{"schemaVersion": 2}"#;
 
@@ -61,6 +61,8 @@ fn each_provider_deletes_this_runs_artifact_and_no_other() {
 
     sandbox.write("docker/config.json", hosted.docker_config(PASSWORD));
     assert_eq!(stack.tags_after(&hosted, "ghcr", "last"), [""; 0]);
+    hosted.state().tags.insert(DEPARTING.into(), OTHERS.into());
+    assert_eq!(stack.tags_after(&hosted, "ghcr", "raced"), [""; 0]);
     hosted.state().tags.insert("other".into(), OTHERS.into());
     assert_eq!(stack.tags_after(&hosted, "ghcr", "shared"), ["other"]);
 

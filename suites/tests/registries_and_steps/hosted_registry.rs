@@ -11,6 +11,8 @@ use sha2::{Digest, Sha256};
 use crate::http::{self, Request, response};
 
 pub const PASSWORD: &str = "correct-horse-battery";
+/// A tag that its own lane deletes just before ours is asked for, so that ours becomes the last.
+pub const DEPARTING: &str = "departing";
 const TOKEN: &str = "granted-token";
 
 pub struct Hosted {
@@ -115,9 +117,9 @@ impl State {
         }
     }
 
-    /// The package belongs to a user, not to an organization, and a version's id is its place among the tags.
+    /// The package is a private one of the token's owner, and a version's id is its place among the tags.
     fn github(&mut self, method: &str, path: &str) -> Vec<u8> {
-        let Some(rest) = path.strip_prefix("/users/me/packages/container/uat%2Fstack") else {
+        let Some(rest) = path.strip_prefix("/user/packages/container/uat%2Fstack") else {
             return response(404, &[], "");
         };
         match (method, rest.strip_prefix("/versions/")) {
@@ -126,7 +128,7 @@ impl State {
                     self.tags.values().enumerate().map(|(id, manifest)| json!({"id": id, "name": digest(manifest)}));
                 return json_response(200, versions.collect());
             }
-            (_, Some(_)) if self.tags.len() == 1 => {
+            (_, Some(_)) if self.tags.len() == 1 || self.tags.remove(DEPARTING).is_some() => {
                 return response(400, &[], "You cannot delete the last tagged version");
             }
             (_, Some(id)) => {
