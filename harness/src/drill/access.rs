@@ -78,8 +78,7 @@ impl Access<'_> {
             return Ok(self.command(&self.config.etcdctl, node));
         }
         let kubectl = self.tools.command(Tool::Kubectl).flag("kubeconfig", &self.kubeconfig);
-        let pod = format!("etcd-{}", node.name);
-        Ok(kubectl.args(["exec", "--namespace=kube-system", &pod, "--", "etcdctl"]).args(KUBEADM_CERTIFICATES))
+        Ok(kubectl.args(in_static_pod(node)))
     }
 
     /// Succeeds if this node's own API server is live.
@@ -108,8 +107,30 @@ impl Access<'_> {
     }
 }
 
+/// kubectl's arguments that run `etcdctl` against kubeadm's member on this node.
+fn in_static_pod(node: &Node) -> Vec<String> {
+    // kubeadm has it listen on the loopback address of the node's own IP family.
+    let loopback = if node.address.contains(':') { "[::1]" } else { "127.0.0.1" };
+    let (pod, endpoint) = (format!("etcd-{}", node.name), format!("--endpoints=https://{loopback}:2379"));
+    let exec = ["exec", "--namespace=kube-system", &pod, "--container=etcd", "--", "etcdctl", &endpoint];
+    exec.into_iter().chain(KUBEADM_CERTIFICATES).map(String::from).collect()
+}
+
 /// The number in the name of a `local` cluster's control-plane node.
 pub fn member_of(node: &Node) -> Result<u8> {
     let member = node.name.strip_prefix("control-plane-").and_then(|number| number.parse().ok());
     member.ok_or_else(|| Error::input(format!("`drill.selector` takes in {}, which runs no control plane", node.name)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[rstest::rstest]
+    #[case("10.0.0.1", "--endpoints=https://127.0.0.1:2379")]
+    #[case("fd00::1", "--endpoints=https://[::1]:2379")]
+    fn a_static_pod_is_asked_where_kubeadm_has_it_listen(#[case] address: &str, #[case] endpoint: &str) {
+        let words = in_static_pod(&Node { address: address.into(), ..Node::default() });
+        assert!(words.iter().any(|word| word == endpoint), "{words:?}");
+    }
 }

@@ -55,21 +55,25 @@ async fn evict_one(api: &Api, pod: &Object, deadline: &Deadline) -> Result<()> {
     });
     let path = format!("/api/v1/namespaces/{namespace}/pods/{name}/eviction");
     let request = Request::write(Method::POST, path, "application/json", &eviction);
-    // A disruption budget answers 429, which is retried. 404 and 409 mean that this pod has gone already.
-    let ask = || async {
-        match api.attempt(&request).await? {
-            Err(refused) if ![404, 409].contains(&refused.code) => Err(Error::from(refused).into()),
-            _ => Ok(()),
-        }
-    };
-    deadline.retry(format!("evicting {} in {namespace}", pod.id()), ask).await?;
     let gone = || async {
-        match api.get(pod.id(), deadline).await? {
-            Some(found) if found.at("metadata.uid").text() == uid => Err(Attempt::again("it is still terminating")),
-            _ => Ok(()),
+        let found = api.get(pod.id(), deadline).await?.filter(|found| found.at("metadata.uid").text() == uid);
+        let Some(found) = found else { return Ok(()) };
+        if found.at("metadata.deletionTimestamp").exists() {
+            return Err(Attempt::again("it is still terminating"));
+        }
+        // A disruption budget answers 429, which `attempt` takes for a passing failure.
+        match api.attempt(&request).await? {
+            Ok(_) => Err(Attempt::again("it is still terminating")),
+            Err(refused) if may_pass(refused.code, &refused.message) => Err(Attempt::again(Error::from(refused))),
+            Err(refused) => Err(Error::from(refused).into()),
         }
     };
-    deadline.retry(format!("waiting for {} in {namespace} to end", pod.id()), gone).await
+    deadline.retry(format!("evicting {} in {namespace}", pod.id()), gone).await
+}
+
+/// The pod has gone or changed meanwhile, its budget was being written to, or its namespace is about to delete it.
+fn may_pass(code: u16, message: &str) -> bool {
+    [404, 409].contains(&code) || code == 403 && message.contains("because it is being terminated")
 }
 
 #[cfg(test)]
@@ -92,6 +96,12 @@ mod tests {
         assert!(!must_move(&pod(Some("DaemonSet"), json!({}), json!([]))));
         assert!(!must_move(&pod(Some("Node"), json!({"kubernetes.io/config.mirror": "x"}), json!([]))));
         assert!(must_move(&pod(Some("ReplicaSet"), json!({}), json!([]))));
+    }
+
+    #[test]
+    fn only_a_namespace_s_end_excuses_a_forbidden_eviction() {
+        assert!(may_pass(403, "unable to create new content in namespace n because it is being terminated"));
+        assert!(!may_pass(403, "User \"u\" cannot create resource \"pods/eviction\""));
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use shakedown_suites::{Sandbox, program};
+use shakedown_suites::{Outcome, Sandbox, program};
 
 use crate::{CONFIG_MAP, signal, stack};
 
@@ -30,6 +30,17 @@ kind: PodDisruptionBudget
 metadata: {name: dns}
 spec: {minAvailable: 2, selector: {matchLabels: {app: dns}}}
 ";
+
+/// Stands in for `kubectl exec` in kubeadm's etcd pods. The address and certificates there become the real member's.
+const KUBECTL_EXEC: &str = r#"#!/bin/sh
+pki=/etc/kubernetes/pki/etcd
+[ "$2 $3 $5 $6 $7" = "exec --namespace=kube-system --container=etcd -- etcdctl" ] || exit 64
+[ "$8 $9" = "--endpoints=https://127.0.0.1:2379 --cacert=$pki/ca.crt" ] || exit 64
+[ "${10} ${11}" = "--cert=$pki/healthcheck-client.crt --key=$pki/healthcheck-client.key" ] || exit 64
+node=${4#etcd-}
+shift 11
+exec "etcdctl/$node" "$@"
+"#;
 
 /// The name and message of each step in a drill's report.
 fn steps(report: &Value) -> Vec<(&str, &str)> {
@@ -118,19 +129,24 @@ fn as_an_existing_cluster(sandbox: &Sandbox, host: &Path) {
         );
         sandbox.write_script(&format!("etcdctl/{node}"), &script);
     }
-    let drill = |etcdctl: &str, args: &str| {
+    sandbox.write_script("tools/bin/kubectl", KUBECTL_EXEC);
+    std::os::unix::fs::symlink(program("helm"), sandbox.path("tools/bin/helm")).unwrap();
+    let drill = |etcdctl: &[&str], args: &str| {
         let config = json!({
             "name": "small",
             "components": [{"name": "app", "namespace": "app", "chart": "charts/app"}],
             "cluster": {"type": "existing", "kubeconfig": host.join("kubeconfig"), "context": "shakedown"},
-            "drill": {"etcdctl": [etcdctl], "livez": ["true"], "reboot": ["true"], "budget": {"wait": "3s"}},
+            "drill": {"etcdctl": etcdctl, "livez": ["true"], "reboot": ["true"], "budget": {"wait": "3s"}},
         });
         sandbox.write("existing.yaml", config.to_string());
-        sandbox.run(&format!("drill control-plane existing.yaml --node control-plane-1 {args}"))
+        let mut command = sandbox.command(&format!("drill control-plane existing.yaml --node control-plane-1 {args}"));
+        Outcome::of(command.env("SHAKEDOWN_TOOLS", sandbox.path("tools")))
     };
-    drill("etcdctl/{node}", "").exits(2).says("--yes");
-    drill("false", "--yes").exits(4).says("no peer of control-plane-1 can be asked");
-    drill("etcdctl/{node}", "--yes").exits(3).says("boot ID has not changed");
+    drill(&["etcdctl/{node}"], "").exits(2).says("--yes");
+    drill(&[], "--phase preflight --out static").exits(0);
+    assert!(steps(&sandbox.json("static/report.json"))[1].1.starts_with("3 of 3"));
+    drill(&["false"], "--yes").exits(4).says("no peer of control-plane-1 can be asked");
+    drill(&["etcdctl/{node}"], "--yes").exits(3).says("boot ID has not changed");
     assert!(!sandbox.read("asked").contains("control-plane-1"));
 }
 
