@@ -42,6 +42,8 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with: {persist-credentials: false}
       - uses: ./.github/actions/nextest
+      - if: matrix.profile == 'docker'
+        run: sudo apt-get update -q && sudo apt-get install -q -y --no-install-recommends docker-registry
       - run: cargo nextest run --locked
         env:
           NEXTEST_PROFILE: ${{ matrix.profile }}

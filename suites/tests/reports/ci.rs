@@ -133,6 +133,34 @@ fn no_workflow_puts_an_expression_in_a_script_or_takes_an_action_by_tag() {
 }
 
 #[test]
+fn every_job_that_has_aws_credentials_has_eksctl() {
+    for (file, job) in [("uat.yaml", "run"), ("uat.yaml", "teardown"), ("sweep.yaml", "sweep")] {
+        let steps = workflow(file)["jobs"][job]["steps"].take();
+        assert!(steps.as_array().unwrap().iter().any(|step| step["run"] == "ci/install-eksctl"), "{file}: {job}");
+    }
+}
+
+#[test]
+fn eksctl_is_put_on_the_path_only_if_its_checksum_matches() {
+    let sandbox = Sandbox::default();
+    sandbox.write_script("releases/v0.230.0/eksctl", "#!/bin/sh\necho 0.230.0\n");
+    let shell = |text: &str| Outcome::of(sandbox.program("sh").args(["-ec", text])).exits(0);
+    let each_archive = |action: &str| shell(&format!("cd releases/*; for arch in amd64 arm64; do {action}; done"));
+    each_archive("tar -czf eksctl_Linux_$arch.tar.gz eksctl; sha256sum *_$arch.tar.gz >>eksctl_checksums.txt");
+    let install = |output: &str| {
+        let mut command = script(&sandbox, "install-eksctl", &[]);
+        command.env("EKSCTL_RELEASES", format!("file://{}", sandbox.path("releases").display()));
+        Outcome::of(command.env("RUNNER_TEMP", sandbox.path("tmp")).env("GITHUB_PATH", sandbox.path(output)))
+    };
+    install("path").exits(0);
+    shell(r#""$(cat path)/eksctl""#).says("0.230.0");
+
+    each_archive("echo >>eksctl_Linux_$arch.tar.gz");
+    install("other-path").exits(1).says("FAILED");
+    assert!(!sandbox.path("other-path").exists());
+}
+
+#[test]
 fn the_nightly_plans_runs_and_merges_its_cells() {
     let sandbox = with_config("deployers: [helmfile, flux]\nmatrix: {clusters: [eks], exclude: [{cluster: kind}]}");
     let output = |name: &str| {
