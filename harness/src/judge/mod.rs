@@ -5,6 +5,7 @@
 
 mod causes;
 mod complaint;
+pub mod devices;
 mod fold;
 mod kind;
 mod reason;

@@ -54,7 +54,7 @@ reasons! {
     CreateContainerConfigError = Some(10 * MINUTE),
     /// No node takes a pod. The GPU driver's own start-up probe allows 21 minutes.
     Unschedulable = Some(25 * MINUTE),
-    /// A controller is refused when it makes pods.
+    /// A controller is refused when it makes pods, or has made none.
     FailedCreate = Some(5 * MINUTE),
     /// A taint or selector keeps the device plugin off a GPU node.
     DevicePluginExcluded = Some(40),
@@ -63,7 +63,7 @@ reasons! {
     /// A node offers some of its GPUs, but too few.
     GpusShort = Some(5 * MINUTE),
     /// There are more GPU nodes, or more GPUs on one, than the census has.
- CensusExceeded = Some(5 * MINUTE),
+    CensusExceeded = Some(5 * MINUTE),
     /// A GPU node offers none yet.
     GpusNotOffered = None,
     /// There are too few GPU nodes.

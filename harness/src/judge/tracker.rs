@@ -50,6 +50,8 @@ struct Fault {
     lasted: Duration,
     last_seen: Duration,
     showing: bool,
+    /// Whether it is a crash loop whose pod has not been ready since. A container may take minutes to crash again.
+    lurking: bool,
 }
 
 #[derive(Debug)]
@@ -119,8 +121,8 @@ impl Tracker {
     fn age_faults(&mut self, elapsed: Duration, gap: bool) {
         let passed = elapsed.saturating_sub(self.now);
         self.now += passed;
-        for fault in self.faults.values_mut().filter(|fault| fault.showing) {
-            fault.lasted += if gap { Duration::ZERO } else { passed };
+        for fault in self.faults.values_mut().filter(|fault| fault.showing || fault.lurking) {
+            fault.lasted += if fault.showing && !gap { passed } else { Duration::ZERO };
             (fault.last_seen, fault.showing) = (self.now, false);
         }
         self.faults.retain(|_, fault| self.now - fault.last_seen <= RELAPSE);
@@ -128,10 +130,14 @@ impl Tracker {
 
     /// For each finding, how much longer it may last.
     fn note_faults(&mut self, findings: &[Finding]) -> Vec<Option<Duration>> {
-        if self.faults.keys().any(|key| key.is_final) {
-            // An object that recovered has disproved its failure.
+        if !self.faults.is_empty() {
             let unready: HashSet<_> = findings.iter().map(|finding| (&finding.namespace, &finding.object)).collect();
-            self.faults.retain(|key, _| !key.is_final || unready.contains(&(&key.namespace, &key.object)));
+            self.faults.retain(|key, fault| {
+                let is_unready = unready.contains(&(&key.namespace, &key.object));
+                fault.lurking = is_unready && key.reason == Reason::CrashLoopBackOff.name();
+                // An object that recovered has disproved its failure.
+                is_unready || !key.is_final
+            });
         }
         let left = findings.iter().map(|finding| {
             let is_final = finding.state > State::Pending;

@@ -58,7 +58,7 @@ impl Program {
         } else if image.contains("device-plugin") {
             let is_helper = runs("mps-control-daemon") || command(container).any(|word| word == "config-manager");
             image_has("efa").then_some(Self::EfaPlugin).or((!is_helper && !is_foreign()).then_some(Self::GpuPlugin))
-        } else if image.contains("dra-driver") && is_daemon(pod) && !is_foreign() {
+        } else if (image.contains("dra-driver") || runs("gpu-kubelet-plugin")) && is_daemon(pod) && !is_foreign() {
             Some(if runs("compute-domain") { Self::ComputeDomainDra } else { Self::GpuDra })
         } else if name == "nvidia-driver-ctr" || image.ends_with("nvidia/driver") || image.ends_with("nvidia-driver") {
             Some(Self::Driver)
@@ -137,6 +137,7 @@ mod tests {
     #[case("busybox:device-plugin", "", None)]
     #[case("nvcr.io/nvidia/k8s-dra-driver-gpu:v25", "gpu-kubelet-plugin", Some(Program::GpuDra))]
     #[case("nvcr.io/nvidia/k8s-dra-driver-gpu:v25", "compute-domain-kubelet-plugin", Some(Program::ComputeDomainDra))]
+    #[case("example.com/mirror:1", "gpu-kubelet-plugin", Some(Program::GpuDra))]
     fn only_nvidias_plugins_bring_gpus(#[case] image: &str, #[case] command: &str, #[case] program: Option<Program>) {
         let pod = json!({"apiVersion": "v1", "kind": "Pod",
             "metadata": {"name": "p", "ownerReferences": [{"kind": "DaemonSet"}]},

@@ -113,3 +113,19 @@ fn pods_wait_for_what_they_need_and_faults_hit_what_they_name() {
     assert!(condition(&slow, "Ready").starts_with("False"));
     assert_eq!(cluster.get("node gpu-3").pointer(GPUS), None);
 }
+
+#[test]
+fn workloads_that_the_real_controllers_are_refused_pods_for_read_as_failed_create() {
+    let cluster = Cluster::start(LocalCluster::builder().nodes("system", 1, None));
+    let mut stateful_set = daemon_set("stateful", "app:1");
+    stateful_set["kind"] = json!("StatefulSet");
+    cluster.apply([daemon_set("daemon", "app:1"), stateful_set, job("job", json!([]))].map(|mut workload| {
+        workload["spec"]["template"]["spec"]["serviceAccountName"] = json!("absent");
+        workload
+    }));
+    eventually("all three to read as FailedCreate", || {
+        cluster.sandbox.write("saved.json", cluster.get("daemonsets,statefulsets,jobs").to_string());
+        let judgement = cluster.sandbox.run("judge saved.json --output json").exits(3).json();
+        [0, 1, 2].iter().all(|index| judgement["findings"][index]["reason"] == "FailedCreate").then_some(())
+    });
+}

@@ -2,29 +2,51 @@
 
 use itertools::Itertools;
 
-use super::{is_true, said};
+use super::{is_terminating, is_true, said};
 use crate::config::gate::Gpus;
 use crate::judge::Reason;
+use crate::judge::devices::{self, DRA_DRIVER, GPU, MIG, SHARED_GPU, quantity};
 use crate::judge::selector::{taint_text, unselected, untolerated};
 use crate::judge::view::View;
 use crate::model::{Field, Finding, Object, State, kinds};
 
-const GPU: &str = "nvidia.com/gpu";
-const MIG: &str = "nvidia.com/mig-";
-const DRA_DRIVER: &str = "gpu.nvidia.com";
-/// DaemonSets that share the words, or the image, and offer no GPU.
-const OTHER_PLUGINS: [&str; 9] = ["efa", "rdma", "sriov", "neuron", "mps", "discovery", "gfd", "sandbox", "kubevirt"];
+/// Words in the names of DaemonSets that are called device plugins, or share the image, and offer no NVIDIA GPU.
+const OTHER_PLUGINS: &[&str] = &[
+    "amd",
+    "amdgpu",
+    "discovery",
+    "efa",
+    "fuse",
+    "generic",
+    "gfd",
+    "intel",
+    "kubevirt",
+    "mps",
+    "neuron",
+    "rdma",
+    "sandbox",
+    "sriov",
+    "tpu",
+];
 
 /// A ClusterPolicy or an NVIDIADriver.
 pub fn operator_resource<'a>(view: &View<'a>, resource: &'a Object) -> Option<Finding> {
     let (id, state) = (resource.id(), resource.at("status.state").text());
     let (ready, error) = (resource.condition("Ready"), resource.condition("Error"));
+    // The operator never saves `ignored`: it leaves a second ClusterPolicy with no status at all.
+    let is_followed = |other: &&Object| other.at("status.state").exists() && !is_terminating(other);
+    let followed = view.snapshot.of_kind(&kinds::CLUSTER_POLICY).filter(|other| other.id() != id).find(is_followed);
+    let is_second = state.is_empty() && id.kind == kinds::CLUSTER_POLICY && followed.is_some();
     let message = match state {
-        "ignored" => {
-            return Some(Finding::new(id, State::Fail, "Ignored", "the operator follows another ClusterPolicy"));
+        _ if is_second || state == "ignored" => {
+            let other = followed.map_or("another ClusterPolicy".into(), |other| other.id().to_string());
+            return Some(Finding::new(id, State::Fail, "Ignored", format!("the operator follows {other}")));
         }
-        "" => "the GPU operator has not reported on it yet".into(),
+        _ if is_true(error) && error.key("reason").text() == "ConflictingNodeSelector" => {
+            return Some(Finding::new(id, State::Fail, "ConflictingNodeSelector", said(error)));
+        }
         _ if is_true(error) => said(error),
+        "" => "the GPU operator has not reported on it yet".into(),
         "ready" if !ready.exists() || (is_true(ready) && ready.key("reason").text() == "Reconciled") => {
             // The operator takes a DaemonSet that wants no pods for a ready one.
             let wanted = i64::from(view.rules.gate.gpus.as_ref()?.nodes);
@@ -39,12 +61,20 @@ pub fn operator_resource<'a>(view: &View<'a>, resource: &'a Object) -> Option<Fi
     Some(Reason::NotReady.of(id, message))
 }
 
+/// Whether this is the DaemonSet of NVIDIA's device plugin, or of its DRA driver for GPUs.
 pub fn is_device_plugin(object: &Object) -> bool {
     let images = object.at("spec.template.spec.containers").items().map(|container| container.key("image").text());
     let names = images.filter_map(|image| image.rsplit('/').next()).chain([object.name()]);
-    *object.kind() == kinds::DAEMON_SET
-        && names.clone().any(|name| name.contains("device-plugin"))
-        && !names.flat_map(|name| name.split(['-', ':'])).any(|word| OTHER_PLUGINS.contains(&word))
+    let is_classic = names.clone().any(|name| name.contains("device-plugin"))
+        && !names.flat_map(|name| name.split(['-', ':'])).any(|word| OTHER_PLUGINS.contains(&word));
+    *object.kind() == kinds::DAEMON_SET && (is_classic || is_dra_plugin(object))
+}
+
+/// The driver's DaemonSet has the same name and image when it serves only compute domains.
+fn is_dra_plugin(set: &Object) -> bool {
+    let containers = set.at("spec.template.spec.containers").items();
+    let mut command = containers.flat_map(|spec| spec.key("command").items().chain(spec.key("args").items()));
+    command.any(|text| text.text().contains("gpu-kubelet-plugin"))
 }
 
 /// Whether a stack that has this object is meant to offer GPUs.
@@ -56,53 +86,22 @@ pub fn promises_gpus(object: &Object) -> bool {
     }
 }
 
-fn looks_like_gpu_node(node: &Object) -> bool {
-    let marks = |key: &str| key == "nvidia.com/gpu.present" || (key.contains("/pci-") && key.ends_with("10de.present"));
-    node.at("metadata.labels").entries().any(|(key, value)| marks(key) && value.text() == "true")
-        || node.at("spec.taints").items().any(|taint| taint.key("key").text() == GPU)
-        || sum(node.at("status.capacity"), |name| name == GPU) > 0
-}
-
-/// Whether someone has told the operator to leave this node's GPUs alone.
-fn is_opted_out(node: &Object) -> bool {
-    ["nvidia.com/gpu.deploy.operands", "nvidia.com/gpu.deploy.device-plugin"]
-        .map(|key| node.label(key))
-        .contains(&Some("false"))
-        || node.label("nvidia.com/gpu.workload.config").is_some_and(|workload| workload != "container")
-}
-
 fn sum(resources: Field, counts: impl Fn(&str) -> bool) -> i64 {
-    let quantity = |value: Field| {
-        let thousands = || value.text().strip_suffix('k')?.parse::<i64>().ok()?.checked_mul(1000);
-        value.int().or_else(|| value.text().parse().ok()).or_else(thousands)
-    };
     let counted = resources.entries().filter(|(name, _)| counts(name));
-    counted.filter_map(|(_, value)| quantity(value)).fold(0, i64::saturating_add)
+    counted.map(|(_, value)| quantity(value)).fold(0, i64::saturating_add)
 }
 
-/// The usable devices in the newest generation of each of a node's pools, once all its slices are there.
-fn dra_devices<'a>(view: &View<'a>, node: &'a Object, driver: &str) -> i64 {
-    let slices = view.on_node(node).iter().filter(|slice| slice.at("spec.driver").text() == driver);
-    let pools = slices.into_group_map_by(|slice| slice.at("spec.pool.name").text()).into_values();
-    let newest = pools.map(|pool| pool.into_iter().max_set_by_key(|slice| slice.at("spec.pool.generation").int()));
-    let whole = newest.filter(|pool| {
-        pool.iter().all(|slice| slice.at("spec.pool.resourceSliceCount").int().unwrap_or(1) <= pool.len() as i64)
-    });
-    let usable = whole.flatten().flat_map(|slice| slice.at("spec.devices").items()).filter(|device| {
-        // With passthrough on, each GPU is listed a second time.
-        device.at("attributes.type.string").text() != "vfio"
-            && device.key("taints").items().all(|taint| taint.key("effect").text() == "None")
-    });
-    usable.count() as i64
+fn is_gpu_resource(name: &str) -> bool {
+    [GPU, SHARED_GPU].contains(&name) || name.starts_with(MIG)
 }
 
 fn offered<'a>(view: &View<'a>, node: &'a Object) -> i64 {
     let allocatable = node.at("status.allocatable");
+    let published = |driver: &str| devices::count(devices::published(view.on_node(node).iter().copied(), driver));
     match &view.rules.gate.gpus {
-        Some(Gpus { resource: Some(resource), .. }) => sum(allocatable, |name| name == resource),
-        Some(Gpus { dra_driver: Some(driver), .. }) => dra_devices(view, node, driver),
-        _ => sum(allocatable, |name| name.trim_end_matches(".shared") == GPU || name.starts_with(MIG))
-            .max(dra_devices(view, node, DRA_DRIVER)),
+        Some(Gpus { resource: Some(resource), .. }) => quantity(allocatable.key(resource)),
+        Some(Gpus { dra_driver: Some(driver), .. }) => published(driver),
+        _ => sum(allocatable, is_gpu_resource).max(published(DRA_DRIVER)),
     }
 }
 
@@ -114,7 +113,7 @@ pub struct Progress {
 }
 
 pub fn is_gpu_node<'a>(view: &View<'a>, node: &'a Object) -> bool {
-    offered(view, node) > 0 || (looks_like_gpu_node(node) && !is_opted_out(node))
+    offered(view, node) > 0 || devices::should_offer_gpus(node)
 }
 
 /// The finding for a cluster with more or fewer GPU nodes than the census.
@@ -137,13 +136,13 @@ pub fn miscounted_nodes(view: &View, gpu_nodes: &[&Object]) -> Option<Finding> {
 
 /// Whether MIG or time-slicing makes several devices of each GPU.
 fn is_shared<'a>(view: &View<'a>, node: &'a Object) -> bool {
-    let product = node.label("nvidia.com/gpu.product").unwrap_or_default();
-    let mut devices = view.on_node(node).iter().flat_map(|slice| slice.at("spec.devices").items());
-    ["-MIG-", "-SHARED"].iter().any(|mark| product.contains(mark))
+    devices::renames_mig_devices(node)
+        || node.label("nvidia.com/gpu.product").is_some_and(|product| product.contains("-SHARED"))
         || node.label("nvidia.com/gpu.replicas").is_some_and(|replicas| replicas != "1")
         || node.label("nvidia.com/mig.config").is_some_and(|layout| layout != "all-disabled")
         || sum(node.at("status.allocatable"), |name| name.starts_with(MIG) || name.ends_with(".shared")) > 0
-        || devices.any(|device| device.at("attributes.type.string").text() == "mig")
+        || devices::published(view.on_node(node).iter().copied(), DRA_DRIVER)
+            .any(|device| devices::device_type(device) == "mig")
 }
 
 /// The finding for a GPU node that offers other than the census's number of GPUs or, with no census, none.
@@ -155,12 +154,7 @@ pub fn miscount<'a>(view: &View<'a>, node: &'a Object, progress: Progress) -> Op
         return Some(Reason::CensusExceeded.of(node.id(), message).values(wanted, have));
     }
     if have >= wanted {
-        // MIG makes more devices than there are GPUs, so the count alone would hide a lost one.
-        let [all, healthy] =
-            ["status.capacity", "status.allocatable"].map(|at| sum(node.at(at), |name| name.starts_with(MIG)));
-        let message = || format!("only {healthy} of its {all} MIG devices are healthy");
-        return (census.is_some() && healthy < all)
-            .then(|| Reason::GpusShort.of(node.id(), message()).values(all, healthy));
+        return hidden_loss(node, census?, have);
     }
     let count = if census.is_some() { format!("offers {have} of {wanted} GPUs") } else { "offers no GPUs".into() };
     let (reason, why) = if have > 0 {
@@ -175,23 +169,50 @@ pub fn miscount<'a>(view: &View<'a>, node: &'a Object, progress: Progress) -> Op
     Some(reason.of(node.id(), format!("{count}: {why}")).values(wanted, have))
 }
 
-fn why_none<'a>(view: &View<'a>, node: &'a Object, progress: Progress) -> (Reason, String) {
-    let is_driver = |slice: &&Object| slice.at("spec.driver").text() == DRA_DRIVER;
-    if view.rules.gate.gpus.as_ref().is_some_and(|gpus| gpus.dra_driver.is_some())
-        || view.on_node(node).iter().any(is_driver)
-    {
-        return (
-            Reason::GpusNotOffered,
-            "the DRA driver has published no complete pool of ResourceSlices for it".into(),
-        );
+/// MIG and time-slicing make more devices than there are GPUs, so their number alone would hide a lost one.
+fn hidden_loss(node: &Object, census: &Gpus, have: i64) -> Option<Finding> {
+    let (id, wanted, replicas) = (node.id(), i64::from(census.per_node), devices::replicas(node));
+    let counts_plugin = have == sum(node.at("status.allocatable"), is_gpu_resource);
+    if counts_plugin && have != wanted && have / replicas < wanted {
+        let gpus = have / replicas;
+        let message = format!("offers {gpus} of {wanted} GPUs, each shared {replicas} ways");
+        return Some(Reason::GpusShort.of(id, message).values(wanted, gpus));
     }
+    node.at("status.capacity").entries().filter(|(name, _)| is_gpu_resource(name)).find_map(|(name, all)| {
+        let (all, healthy) = (quantity(all), quantity(node.at("status.allocatable").key(name)));
+        // For five minutes a kubelet keeps a resource that its plugin has dropped, as after a change of MIG layout.
+        let reason = match healthy {
+            0 if !name.starts_with(MIG) => return None,
+            0 => Reason::GpusNotOffered,
+            _ if have == wanted && replicas == 1 && !name.starts_with(MIG) => return None,
+            _ => Reason::GpusShort,
+        };
+        let message = || format!("only {healthy} of its {all} {name} devices are healthy");
+        (healthy < all).then(|| reason.of(id, message()).values(all, healthy))
+    })
+}
+
+fn why_none<'a>(view: &View<'a>, node: &'a Object, progress: Progress) -> (Reason, String) {
+    let unpublished =
+        || (Reason::GpusNotOffered, "the DRA driver has published no complete pool of ResourceSlices for it".into());
+    if view.on_node(node).iter().any(|slice| slice.at("spec.driver").text() == DRA_DRIVER) {
+        return unpublished();
+    }
+    let driver = view.rules.gate.gpus.as_ref().and_then(|gpus| gpus.dra_driver.as_deref());
+    let is_counted = |set: &&&Object| driver.is_none_or(|driver| driver == DRA_DRIVER && is_dra_plugin(set));
     let mut exclusions = Vec::new();
-    for plugin in view.device_plugins() {
-        let (spec, name) = (plugin.at("spec.template.spec"), plugin.id());
+    for plugin in view.device_plugins().iter().filter(is_counted) {
+        let (spec, id) = (plugin.at("spec.template.spec"), plugin.id());
+        let name = format!("the {} {id}", if is_dra_plugin(plugin) { "DRA driver" } else { "device plugin" });
+        // A pod stays on a node that gets a NoSchedule taint after it.
+        let is_own = |pod: &&&Object| view.controller(pod).is_some_and(|owner| owner.id() == id);
+        if let Some(pod) = view.on_node(node).iter().find(is_own) {
+            let state = if is_true(pod.condition("Ready")) { "ready, but has registered none" } else { "not ready" };
+            return (Reason::GpusNotOffered, format!("{} of {name} is {state}", pod.id()));
+        }
         let selector = unselected(spec, node);
         if let Some(taint) = untolerated(spec, node) {
-            let why =
-                format!("the device plugin {name} does not tolerate its taint {}; add a toleration", taint_text(taint));
+            let why = format!("{name} does not tolerate its taint {}; add a toleration", taint_text(taint));
             exclusions.push((selector.is_some(), Reason::DevicePluginExcluded, why));
         } else if let Some(selector) = selector {
             // The operator takes its operands off a node this way while it changes the driver or MIG.
@@ -201,22 +222,15 @@ fn why_none<'a>(view: &View<'a>, node: &'a Object, progress: Progress) -> (Reaso
             } else {
                 Reason::GpusNotOffered
             };
-            exclusions.push((true, reason, format!("the {selector} of the device plugin {name} does not match it")));
+            exclusions.push((true, reason, format!("the {selector} of {name} does not match it")));
         } else {
-            let is_own = |pod: &&&Object| view.controller(pod).is_some_and(|owner| owner.id() == name);
-            let why = match view.on_node(node).iter().find(is_own) {
-                Some(pod) if is_true(pod.condition("Ready")) => {
-                    format!("{} is ready, but has registered none", pod.id())
-                }
-                Some(pod) => format!("the device plugin's {} is not ready", pod.id()),
-                None => format!("no ready pod of the device plugin {name} was seen on it"),
-            };
-            return (Reason::GpusNotOffered, why);
+            return (Reason::GpusNotOffered, format!("no ready pod of {name} was seen on it"));
         }
     }
     // Of several plugins, the one that selects this node is the one meant for it.
     match exclusions.into_iter().min_by_key(|(unselected, ..)| *unselected) {
         Some((_, reason, why)) => (reason, why),
+        None if driver.is_some() => unpublished(),
         None if progress.whole_stack_ready => (Reason::NoDevicePlugin, "no device plugin DaemonSet exists".into()),
         None => (Reason::GpusNotOffered, "no device plugin DaemonSet was found".into()),
     }

@@ -67,8 +67,25 @@ pub fn judge<'a>(view: &View<'a>, object: &'a Object, policy: Policy) -> Outcome
         ("nvidia.com", "ClusterPolicy" | "NVIDIADriver") => gpu::operator_resource(view, object).into(),
         ("argoproj.io", "Application") => argocd::judge(view, object, policy),
         _ if flux::is_flux(object.kind()) => flux::judge(view, object).into(),
+        ("cert-manager.io", "Certificate" | "Issuer" | "ClusterIssuer") => reported(object, &["Ready"]).into(),
+        ("monitoring.coreos.com", "Prometheus" | "PrometheusAgent" | "Alertmanager" | "ThanosRuler")
+            if !object.at("spec.paused").is_true() =>
+        {
+            reported(object, &["Reconciled", "Available"]).into()
+        }
         _ => generic(object),
     }
+}
+
+/// For a kind whose operator always writes these conditions, so that their absence is no pass.
+fn reported(object: &Object, conditions: &[&str]) -> Option<Finding> {
+    conditions.iter().map(|name| object.condition(name)).find_map(|condition| {
+        let seen = condition.key("observedGeneration").int();
+        if !condition.exists() || seen.is_some_and(|seen| seen < generation(object)) {
+            return Some(not_observed(object, seen));
+        }
+        (!is_true(condition)).then(|| Reason::NotReady.of(object.id(), said(condition)))
+    })
 }
 
 /// The conventions that kstatus reads: `observedGeneration`, and the Stalled, Reconciling and Ready conditions.

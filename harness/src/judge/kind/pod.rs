@@ -90,16 +90,20 @@ fn trouble(pod: &Object, container: Field) -> Option<Finding> {
         "CreateContainerConfigError" if waiting.key("message").text().contains("runAsNonRoot") => {
             Finding::new(id, State::Fail, reason, message())
         }
-        "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" | "ImageInspectError" => {
-            match complaint::meaning(waiting.key("message").text()) {
-                Some(Meaning::Passing(cause @ (Reason::Unauthorized | Reason::TagNotFound))) => cause.of(id, message()),
-                Some(Meaning::Passing(Reason::Unreachable)) => {
-                    Reason::ImagePullBackOff.of(id, message()).blame_environment()
-                }
-                _ => Reason::ImagePullBackOff.of(id, message()),
+        "ErrImagePull"
+        | "ImagePullBackOff"
+        | "RegistryUnavailable"
+        | "ImageInspectError"
+        | "SignatureValidationFailed" => match complaint::meaning(waiting.key("message").text()) {
+            Some(Meaning::Passing(cause @ (Reason::Unauthorized | Reason::TagNotFound))) => cause.of(id, message()),
+            Some(Meaning::Passing(Reason::Unreachable)) => {
+                Reason::ImagePullBackOff.of(id, message()).blame_environment()
             }
+            _ => Reason::ImagePullBackOff.of(id, message()),
+        },
+        "CreateContainerConfigError" | "CreateContainerError" | "PreCreateHookError" => {
+            Reason::CreateContainerConfigError.of(id, message())
         }
-        "CreateContainerConfigError" | "CreateContainerError" => Reason::CreateContainerConfigError.of(id, message()),
         "RunContainerError" | "PostStartHookError" => Reason::CrashLoopBackOff.of(id, message()),
         "CrashLoopBackOff" => crash(bad_exit(container.at("lastState.terminated"))),
         _ if pod.at("spec.restartPolicy").text() == "Never" => return None,

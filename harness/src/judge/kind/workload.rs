@@ -35,6 +35,15 @@ fn cannot_create(object: &Object) -> Option<Finding> {
     is_true(failure).then(|| complaint::finding(object.id(), &said(failure), Meaning::Passing(Reason::FailedCreate)))
 }
 
+/// The other controllers report a refusal only in an Event, so the lasting absence of any pod has to show it.
+fn no_pods(object: &Object) -> Finding {
+    Reason::FailedCreate.of(object.id(), "has no pods yet; if its controller is refused them, its events say why")
+}
+
+fn lacks_pods(set: &Object, key: &str, wanted: i64) -> Option<Finding> {
+    (wanted > 0 && set.at("status").key(key).int() == Some(0)).then(|| no_pods(set).values(wanted, 0))
+}
+
 pub fn deployment(deployment: &Object) -> Option<Finding> {
     if let Some(finding) = unobserved(deployment) {
         return Some(finding);
@@ -81,6 +90,7 @@ pub fn stateful_set(set: &Object) -> Option<Finding> {
     let to_update = if updates_on_delete(set) { 0 } else { wanted.saturating_sub(partition) };
     let to_settle = if set.at("spec.minReadySeconds").int().unwrap_or(0) > 0 { wanted } else { 0 };
     unobserved(set)
+        .or_else(|| lacks_pods(set, "replicas", wanted))
         .or_else(|| too_few(set, "readyReplicas", wanted, "ready"))
         .or_else(|| too_few(set, "updatedReplicas", to_update, "up to date"))
         .or_else(|| too_few(set, "availableReplicas", to_settle, "available"))
@@ -93,6 +103,7 @@ pub fn daemon_set(set: &Object) -> Option<Finding> {
     let is_operand = controller_reference(set).key("apiVersion").text().starts_with("nvidia.com/");
     let to_update = if updates_on_delete(set) && !is_operand { 0 } else { wanted };
     unobserved(set)
+        .or_else(|| lacks_pods(set, "currentNumberScheduled", wanted))
         .or_else(|| too_few(set, "numberReady", wanted, "ready"))
         .or_else(|| too_few(set, "updatedNumberScheduled", to_update, "up to date"))
         .or_else(|| too_few(set, "numberAvailable", wanted, "available"))
@@ -105,6 +116,12 @@ pub fn is_scheduled_run(job: &Object) -> bool {
 
 pub fn has_failed(job: &Object) -> bool {
     is_true(job.condition("Failed")) || is_true(job.condition("FailureTarget"))
+}
+
+fn has_started_without_pods(job: &Object) -> bool {
+    job.at("status.startTime").exists()
+        && job.at("spec.parallelism").int() != Some(0)
+        && ["active", "terminating", "succeeded", "failed"].iter().all(|key| count(job, key) == 0)
 }
 
 pub fn job(job: &Object) -> Outcome {
@@ -125,6 +142,8 @@ pub fn job(job: &Object) -> Outcome {
         Finding::new(id, State::Error, "OutcomeUnknown", "was deleted before it was seen to finish").into()
     } else if job.at("spec.suspend").is_true() {
         Reason::Suspended.of(id, "is suspended, until a queue or a person releases it").into()
+    } else if has_started_without_pods(job) {
+        no_pods(job).into()
     } else {
         let (wanted, done) = (job.at("spec.completions").int().unwrap_or(1), count(job, "succeeded"));
         let (active, failed) = (count(job, "active"), count(job, "failed"));

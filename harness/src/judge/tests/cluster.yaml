@@ -193,3 +193,93 @@ another driver's devices do not count:
   gate: *census
   objects: [node: *bare, slice: {spec: {driver: compute-domain.nvidia.com}}]
   gives: pending Node/gpu GpusNotOffered
+the partitions of dynamic MIG do not stand in for a lost GPU:
+  gate: *census
+  objects:
+    - node: *bare
+    - slice:
+        spec:
+          devices:
+            - {name: gpu-0, consumesCounters: &first [counterSet: gpu-0]}
+            - {name: gpu-0-mig, attributes: {type: {string: mig}}, consumesCounters: *first}
+  gives: pending Node/gpu GpusShort
+a tainted v1beta1 device does not count:
+  gate: *census
+  objects: [node: *bare, slice: {spec: {devices: [basic: {}, basic: {taints: [effect: NoSchedule]}]}}]
+  gives: pending Node/gpu GpusShort
+a DRA driver without the toleration, and no census:
+  scope: *plugin
+  objects:
+    - plugin: {spec: {template: {spec: {tolerations: null, containers: [args: [gpu-kubelet-plugin -v 4]]}}}}
+    - node: *bare
+  gives: pending Node/gpu DevicePluginExcluded
+  says: the DRA driver DaemonSet/plugin does not tolerate
+a DRA driver for compute domains promises no GPU:
+  scope: *plugin
+  objects: [plugin: {spec: {template: {spec: {containers: [args: [compute-domain-kubelet-plugin]]}}}}, node: *bare]
+  gives: pass
+a plugin whose pod came before the taint:
+  objects:
+    - plugin: {spec: {template: {spec: {tolerations: null}}}}
+    - node: *bare
+    - pod: {metadata: {ownerReferences: [{apiVersion: apps/v1, kind: DaemonSet, name: plugin, uid: plugin, controller: true}]}}
+  gives: pending Node/gpu GpusNotOffered
+a node whose GPUs go to virtual machines by default:
+  objects: [plugin: *picky, node: {<<: *bare, metadata: {labels: {nvidia.com/gpu.deploy.sandbox-validator: "true"}}}]
+  gives: pass
+a workload label that the operator does not know:
+  objects: [plugin: {}, node: {<<: *bare, metadata: {labels: {nvidia.com/gpu.workload.config: containers}}}]
+  gives: pending Node/gpu GpusNotOffered
+a lost GPU under time-slicing:
+  gate: *census
+  objects: [node: {metadata: {labels: {nvidia.com/gpu.replicas: "4"}}, status: {allocatable: {nvidia.com/gpu: "4"}}}]
+  gives: pending Node/gpu GpusShort
+  says: offers 1 of 2 GPUs
+an unhealthy GPU under MIG's single strategy:
+  gate: *census
+  objects:
+    - node:
+        metadata: {labels: {nvidia.com/mig.config: all-1g.10gb}}
+        status: {allocatable: {nvidia.com/gpu: "7"}, capacity: {nvidia.com/gpu: "14"}}
+  gives: pending Node/gpu GpusShort
+a MIG profile that the kubelet has yet to forget has no grace to outlast:
+  gate: *census
+  objects: [node: {status: {capacity: {nvidia.com/mig-1g.10gb: "14"}}}]
+  gives: pending Node/gpu GpusNotOffered
+a second ClusterPolicy:
+  objects: [policy: {}, policy: {metadata: {name: second, uid: second}, status: null}]
+  gives: fail ClusterPolicy/second Ignored
+  says: follows ClusterPolicy/policy
+two drivers for one node:
+  objects:
+    - policy:
+        kind: NVIDIADriver
+        status: {state: notReady, conditions: [{type: Error, status: "True", reason: ConflictingNodeSelector}]}
+  gives: fail NVIDIADriver/policy ConflictingNodeSelector
+
+a DaemonSet that is refused its pods:
+  objects: [plugin: {status: {currentNumberScheduled: 0, numberReady: 0}}]
+  gives: pending DaemonSet/plugin FailedCreate
+a StatefulSet that is refused its pods:
+  objects: [statefulSet: {status: {replicas: 0, readyReplicas: null}}]
+  gives: pending StatefulSet/db FailedCreate
+a Job that is refused its pods:
+  objects: [job: {status: {conditions: null, startTime: "2027-01-01T00:00:00Z"}}]
+  gives: pending Job/setup FailedCreate
+an image whose signature is refused:
+  objects: [pod: {status: {phase: Pending, containerStatuses: [state: {waiting: {reason: SignatureValidationFailed}}]}}]
+  gives: pending Pod/pod ImagePullBackOff
+a Certificate that cert-manager has not seen:
+  objects: [custom: {apiVersion: cert-manager.io/v1, kind: Certificate, status: null}]
+  gives: pending Certificate/queue NotObserved
+an issued Certificate:
+  objects: [custom: {apiVersion: cert-manager.io/v1, kind: Certificate}]
+  gives: pass
+a Prometheus that its operator cannot reconcile:
+  objects:
+    - custom:
+        apiVersion: monitoring.coreos.com/v1
+        kind: Prometheus
+        status: {conditions: [{type: Available, status: "True"}, {type: Reconciled, status: "False", message: no Secret}]}
+  gives: pending Prometheus/queue NotReady
+  says: no Secret

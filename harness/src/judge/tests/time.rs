@@ -45,6 +45,16 @@ fn retries_do_not_hide_a_failure() {
 }
 
 #[rstest]
+#[case::never_ready(BUSY, 700)]
+#[case::recovered(None, 1000)]
+fn a_slow_crash_loop_uses_up_its_grace(#[case] between: Option<(State, &str)>, #[case] end: u64) {
+    let (mut tracker, crashed) = (tracker(json!({})), Some((State::Pending, "CrashLoopBackOff")));
+    step(&mut tracker, 0, crashed);
+    step(&mut tracker, 300, between);
+    assert_eq!(step(&mut tracker, 400, crashed), wake_at(end));
+}
+
+#[rstest]
 #[case(json!({}), "Unauthorized", 45)]
 #[case(json!({"grace": {"ErrImagePull": "7s"}}), "ImagePullBackOff", 7)]
 #[case(json!({"grace": {"Progressing": "1m"}}), "Progressing", 60)]
