@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 /// What stands in for a secret.
 pub const MASK: &str = "***";
 /// Masking anything shorter would mangle ordinary words, and so give the secret away.
-const SHORTEST_MASKED: usize = 6;
+pub const SHORTEST_MASKED: usize = 6;
 
 static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
 
@@ -23,6 +23,8 @@ impl Secret {
         let mut known = KNOWN.write().unwrap_or_else(PoisonError::into_inner);
         if value.len() >= SHORTEST_MASKED && !known.contains(&value) {
             known.extend([value.clone(), BASE64_STANDARD.encode(&value)]);
+            // Hiding a secret that is part of another first would leave the rest of that one showing.
+            known.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         }
         Self(value)
     }
@@ -80,5 +82,11 @@ mod tests {
         mask_json(&mut value);
         assert_eq!(value, serde_json::json!({"log": ["login *** failed", "***"]}));
         assert_eq!(format!("{secret:?}"), "***");
+    }
+
+    #[test]
+    fn a_secret_that_holds_an_earlier_one_is_hidden_whole() {
+        let _ = ["inner-part", "inner-part-and-the-rest"].map(Secret::new);
+        assert_eq!(mask("inner-part-and-the-rest"), MASK);
     }
 }

@@ -1,6 +1,7 @@
 //! The debug bundle: what a person needs once the cluster is gone.
 
 pub mod redact;
+mod secrets;
 
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -19,8 +20,10 @@ use crate::log::Log;
 use crate::model::{GroupKind, Happened, Object, Snapshot, kinds};
 use crate::wait::{event_line, event_time, pod_logs};
 use crate::{files, secret};
+pub use secrets::Secrets;
 
 const COLLECTOR_LIMIT: Duration = Duration::from_secs(20);
+const SECRETS_LIMIT: Duration = Duration::from_secs(10);
 const LOG_LINES: usize = 500;
 const LOG_FILE_BYTES: u64 = 512 << 10;
 const MOST_PODS: usize = 40;
@@ -68,15 +71,21 @@ pub async fn debug_bundle(
     log: &Log,
     deadline: &Deadline,
 ) {
-    let bundle = &Bundle { api, to, deadline };
+    let reading = deadline.within(SECRETS_LIMIT.min(deadline.remaining() / 3));
+    let (secrets, mut missing) = match Secrets::read(api, None, &reading).await {
+        Ok(secrets) => (secrets, Vec::new()),
+        Err(error) => (Secrets::default(), missed("the Secrets, so a value quoted here may show", Err(error))),
+    };
+    let bundle = &Bundle { api, to, deadline, secrets };
     let mut collectors: Vec<BoxFuture<'_, Missed>> = vec![
         bundle.events().map(|done| missed("events", done)).boxed(),
         bundle.helm_releases().map(|done| missed("Helm releases", done)).boxed(),
         bundle.pods().boxed(),
     ];
     collectors.extend(DUMPS.iter().map(|(name, kinds)| bundle.dump(name, kinds).boxed()));
-    let mut missing = judged
-        .map_or_else(Vec::new, |(rules, snapshot)| missed("the judged objects", bundle.judged(rules, snapshot, log)));
+    if let Some((rules, snapshot)) = judged {
+        missing.extend(missed("the judged objects", bundle.judged(rules, snapshot, log)));
+    }
     missing.extend(join_all(collectors).await.concat());
     missing.extend(controller_logs.iter().flat_map(|file| missed(file.display(), bundle.log_file(file))));
 
@@ -97,6 +106,7 @@ struct Bundle<'a> {
     api: &'a Api,
     to: &'a Path,
     deadline: &'a Deadline,
+    secrets: Secrets,
 }
 
 impl Bundle<'_> {
@@ -110,7 +120,8 @@ impl Bundle<'_> {
         for check in &mut rules.gate.checks {
             check.command.truncate(1);
         }
-        let mut saved = list(snapshot.iter());
+        let (mut saved, mut judgement) = (self.as_list(snapshot.iter()), json!(judgement));
+        self.secrets.hide_in(&mut judgement);
         saved["shakedown"] = json!({"rules": rules, "judgement": judgement});
         self.write("objects.json", &files::to_json(&saved))
     }
@@ -127,9 +138,14 @@ impl Bundle<'_> {
         let events = self.list(&kinds::EVENT).await?;
         let line = |event: &Object| {
             let [kind, name] = ["kind", "name"].map(|key| event.at("involvedObject").key(key).text());
-            format!("{} {} {kind}/{name} {}\n", event_time(event), event.namespace(), event_line(event))
+            format!(
+                "{} {} {kind}/{name} {}\n",
+                event_time(event),
+                event.namespace(),
+                self.secrets.text(&event_line(event))
+            )
         };
-        self.write("events.txt", &redact::text(&events.iter().map(line).sorted().collect::<String>()))
+        self.write("events.txt", &events.iter().map(line).sorted().collect::<String>())
     }
 
     /// Each revision's outcome. Values and manifests stay out, since they hold the chart's Secrets.
@@ -141,10 +157,10 @@ impl Bundle<'_> {
                 "{namespace}/{name} revision {version}, {}, {}: {}\n",
                 release.chart(),
                 info.status,
-                info.description
+                self.secrets.text(&info.description)
             )
         };
-        self.write("helm-releases.txt", &redact::text(&releases.iter().map(line).collect::<String>()))
+        self.write("helm-releases.txt", &releases.iter().map(line).collect::<String>())
     }
 
     async fn pods(&self) -> Missed {
@@ -184,7 +200,7 @@ impl Bundle<'_> {
             let name = [pod.namespace(), pod.name(), &container].join("_").replace('/', "_");
             let file = format!("logs/{name}{}.log", if previous { ".previous" } else { "" });
             let text = pod_logs(self.api, pod, &container, previous, LOG_LINES, deadline).await;
-            missing.extend(missed(&file, text.and_then(|text| self.write(&file, &redact::text(&text)))));
+            missing.extend(missed(&file, text.and_then(|text| self.write(&file, &self.secrets.text(&text)))));
         }
         missing
     }
@@ -202,7 +218,7 @@ impl Bundle<'_> {
             Ok::<_, std::io::Error>(String::from_utf8_lossy(&tail[start..]).into_owned())
         };
         let name = path.file_name().unwrap_or_default().display();
-        self.write(&format!("controllers/{name}"), &redact::text(&read_tail().or_cannot("read it")?))
+        self.write(&format!("controllers/{name}"), &self.secrets.text(&read_tail().or_cannot("read it")?))
     }
 
     async fn list(&self, kind: &GroupKind) -> Result<Vec<Object>> {
@@ -213,14 +229,14 @@ impl Bundle<'_> {
         if objects.is_empty() {
             return Ok(());
         }
-        self.write(&format!("cluster/{name}.json"), &files::to_json(&list(objects.iter())))
+        self.write(&format!("cluster/{name}.json"), &files::to_json(&self.as_list(objects.iter())))
     }
 
     fn write(&self, name: &str, text: &str) -> Result<()> {
         files::write(&self.to.join(name), secret::mask(text).as_bytes())
     }
-}
 
-fn list<'a>(objects: impl Iterator<Item = &'a Object>) -> Value {
-    json!({"apiVersion": "v1", "kind": "List", "items": objects.map(redact::object).collect_vec()})
+    fn as_list<'a>(&self, objects: impl Iterator<Item = &'a Object>) -> Value {
+        json!({"apiVersion": "v1", "kind": "List", "items": objects.map(|object| self.secrets.object(object)).collect_vec()})
+    }
 }

@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
-use crate::model::{Object, kinds};
 use crate::secret::{self, MASK};
 
 const WORDS: &str = "password|passwd|passphrase|secret|token|credential|(?:api|access|private|license|secret)[_.-]?key";
@@ -16,10 +15,12 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!("(?i)(?:{WORDS}|[_.-](?:key|pass|pwd|auth|dsn))s?(?:[_.-]?(?:id|value|data|b64|base64))?$"))
 });
 
-/// Each pattern's first group is kept, and the rest of its match is hidden.
-static IN_TEXT: LazyLock<[Regex; 5]> = LazyLock::new(|| {
+/// Each pattern's first group is kept, and the rest of its match is hidden. The first pattern also matches prose.
+static IN_TEXT: LazyLock<[Regex; 6]> = LazyLock::new(|| {
+    let value = r#"(?:"[^"\n]*"|'[^'\n]*'|[^\s,;&"']+)"#;
     [
-        &format!(r#"(?i)((?:{WORDS})s?(?:=|: +|["']: *))(?:"[^"\n]*"|'[^'\n]*'|[^\s,;&"']+)"#),
+        &format!(r#"(?i)((?:{WORDS})s?(?:: +|["']: *)){value}"#),
+        &format!("(?i)((?:{WORDS})s?=){value}"),
         r"(?i)(\bbearer +|authorization: *basic +)[\w.~+/=-]{8,}",
         r"(://[^/\s:@]*:)[^/\s@]+(?<after>@)",
         r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(?<after>-----END|\z)",
@@ -34,20 +35,32 @@ fn pattern(text: &str) -> Regex {
 
 /// A log or a message, with known secrets and likely ones hidden.
 pub fn text(text: &str) -> String {
-    let replacement = format!("${{1}}{MASK}${{after}}");
-    let known = secret::mask(text).into_owned();
-    IN_TEXT.iter().fold(known, |text, pattern| pattern.replace_all(&text, &replacement).into_owned())
+    hide_matches(text, &*IN_TEXT)
 }
 
-/// An object that is safe to upload. Its status keeps its wording, since the rules read it.
-pub fn object(object: &Object) -> Value {
-    let mut json = object.to_json();
+fn hide_matches(text: &str, patterns: &[Regex]) -> String {
+    let replacement = format!("${{1}}{MASK}${{after}}");
+    let known = secret::mask(text).into_owned();
+    patterns.iter().fold(known, |text, pattern| pattern.replace_all(&text, &replacement).into_owned())
+}
+
+/// The parts of a text that look like credentials.
+pub(super) fn likely(text: &str) -> impl Iterator<Item = &str> {
+    IN_TEXT.iter().flat_map(move |pattern| pattern.captures_iter(text)).filter_map(move |found| {
+        let end = found.name("after").map_or(found.get(0)?.end(), |after| after.start());
+        Some(text[found.get(1)?.end()..end].trim().trim_matches(['"', '\'']))
+    })
+}
+
+/// An object with its likely secrets hidden. Its status keeps its wording, since the rules read it.
+pub(super) fn object(mut json: Value) -> Value {
+    let is_secret = json["kind"] == "Secret";
     if let Some(annotations) = json.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
         annotations.remove(LAST_APPLIED);
     }
     for (key, value) in json.as_object_mut().into_iter().flatten() {
         match key.as_str() {
-            "data" | "stringData" if *object.kind() == kinds::SECRET => hide(value),
+            "data" | "stringData" if is_secret => hide(value),
             "binaryData" => hide(value),
             "status" => scrub(value, false),
             _ => scrub(value, true),
@@ -57,10 +70,11 @@ pub fn object(object: &Object) -> Value {
     json
 }
 
-/// `in_text` is off in a status, except where it repeats the spec as Argo CD's does.
+/// `in_text` is off in a status, except where it repeats the spec as Argo CD's does. Without it, prose such as
+/// `failed to fetch token: unauthorized` stays.
 fn scrub(value: &mut Value, in_text: bool) {
     match value {
-        Value::String(string) if in_text => *string = text(string),
+        Value::String(string) => *string = hide_matches(string, &IN_TEXT[usize::from(!in_text)..]),
         Value::Array(items) => {
             let mut follows_flag = false;
             for item in items {
@@ -117,8 +131,7 @@ mod tests {
 
     #[test]
     fn an_object_keeps_its_shape_but_no_secret() {
-        let masked = |json| object(&Object::from_json(json).unwrap());
-        let secret = masked(json!({
+        let secret = object(json!({
             "apiVersion": "v1", "kind": "Secret", "data": {"release": "SDRzSQ=="},
             "metadata": {"name": "a", "annotations": {LAST_APPLIED: "hunter2"}},
         }));
@@ -129,8 +142,10 @@ mod tests {
                 "env": [{"name": "DB_PASSWORD", "value": hidden}, {"name": "MODE", "value": "fast"}],
                 "args": ["--token", hidden, format!("--api-key={hidden}")],
                 "volumes": [{"secret": {"secretName": "db"}}], "tolerations": [{"key": "gpu"}],
+            }, "status": {
+                "message": format!("cannot fetch token: unauthorized at https://app:{hidden}@r/?token={hidden}"),
             }})
         };
-        assert_eq!(masked(pod("hunter2")), pod(MASK));
+        assert_eq!(object(pod("hunter2")), pod(MASK));
     }
 }

@@ -13,6 +13,8 @@ fn a_failed_lane_leaves_a_masked_bundle_that_judges_the_same_offline() {
     let sandbox = Sandbox::default();
     let mut web = deployment("shop", "web");
     web["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "DB_PASSWORD", "value": PASSWORD}]);
+    // Only the Secret shows that this is one.
+    web["spec"]["template"]["spec"]["containers"][0]["args"] = json!(["login", PASSWORD]);
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"a": PASSWORD}});
     sandbox.write_chart("shop", &format!("{web}\n---\n{secret}\n"));
