@@ -5,27 +5,26 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::offer::Offer;
 use super::pods::Pod;
 use super::workload::{Ran, counted};
 use super::{Proof, StepRun, Stop, nccl, nvidia_smi};
 use crate::config::steps::{GpuProbe, Nccl};
 use crate::error::Error;
+use crate::judge::devices::{DRA_DRIVER, GPU, should_offer_gpus};
 use crate::model::{Finding, Judgement, Object, State, kinds};
 
-const GPU: &str = "nvidia.com/gpu";
-const GPU_PRESENT_LABEL: &str = "nvidia.com/gpu.present";
-
 /// The GPUs that each node offers.
-type Offers = BTreeMap<String, usize>;
+type Offers = BTreeMap<String, Offer>;
 
 impl StepRun<'_> {
     pub(super) async fn probe_gpus(&mut self, probe: &GpuProbe) -> Result<Proof, Stop> {
         let (offers, ran) = self.on_each_gpu_node(&probe.node_selector, &probe.image, nvidia_smi::SCRIPT).await?;
-        let stated = probe.count.or(self.plan.config.gate.gpus.as_ref().map(|gpus| gpus.per_node));
+        let census = self.plan.config.gate.gpus.as_ref();
         let (mut findings, mut readings) = (Vec::new(), Vec::new());
         for pod in &ran.pods {
-            let offered = offers.get(pod.node()).copied().unwrap_or_default();
-            let count = stated.map_or(offered, |count| count as usize);
+            let Some(offer) = offers.get(pod.node()) else { continue };
+            let (offered, count) = (offer.gpus, probe.count.map_or(offer.expected(census), |count| count as usize));
             if !pod.is_simulated {
                 let reading = nvidia_smi::read(&printed(pod)?, count, probe);
                 findings.extend(reading.faults.iter().map(|fault| node_fault(pod.node(), "GpuUnhealthy", fault)));
@@ -97,25 +96,35 @@ impl StepRun<'_> {
         image: &str,
         script: &str,
     ) -> Result<(Offers, Ran), Stop> {
-        let mut nodes = self.nodes().await?;
-        nodes.retain(|node| {
-            let has_gpus = offered(node) > 0 || node.label(GPU_PRESENT_LABEL) == Some("true");
-            has_gpus && selector.iter().all(|(key, value)| node.label(key) == Some(value))
-        });
+        let slices = self.api.list(&kinds::RESOURCE_SLICE, None, "", &self.deadline).await;
+        let mut selected = self.nodes().await?;
+        selected.retain(|node| selector.iter().all(|(key, value)| node.label(key) == Some(value)));
+        let (census, published) = (self.plan.config.gate.gpus.as_ref(), slices.as_deref().unwrap_or_default());
+        let (mut nodes, mut idle) = (Vec::new(), Vec::new());
+        for node in selected {
+            match Offer::of(&node, published, census) {
+                Some(offer) => nodes.push((node, offer)),
+                None if should_offer_gpus(&node) => idle.push(node),
+                None => {}
+            }
+        }
+        // Slices that cannot be read matter only where the device plugin does not account for every GPU node.
+        if nodes.is_empty() || !idle.is_empty() {
+            slices?;
+        }
+        let wanted = format!("{GPU} or a whole GPU of the DRA driver {DRA_DRIVER}");
+        let message = format!("it has GPUs, but does not offer {wanted}");
+        refuse(idle.iter().map(|node| node_fault(node.name(), "GpusNotOffered", &message)).collect())?;
         if nodes.is_empty() {
             let among = if selector.is_empty() { "" } else { " with the labels of `nodeSelector`" };
-            return Err(self.finding(State::Fail, "NoGpuNodes", format!("no node{among} offers {GPU}")).into());
+            return Err(self.finding(State::Fail, "NoGpuNodes", format!("no node{among} offers {wanted}")).into());
         }
-        let idle = nodes.iter().filter(|node| offered(node) == 0);
-        refuse(
-            idle.map(|node| node_fault(node.name(), "GpusNotOffered", &format!("it has GPUs, but offers no {GPU}")))
-                .collect(),
-        )?;
-        let name = |index| format!("shakedown-{}-{index}", self.step.name);
-        let jobs =
-            nodes.iter().enumerate().map(|(index, node)| job(&name(index), self.step.namespace(), node, image, script));
+        let jobs = nodes.iter().enumerate().flat_map(|(index, (node, offer))| {
+            job(&format!("shakedown-{}-{index}", self.step.name), self.step.namespace(), node, offer, image, script)
+        });
         let ran = self.run_workload(jobs.collect()).await?;
-        let missed = nodes.iter().filter(|node| !ran.pods.iter().any(|pod| pod.node() == node.name()));
+        let missed =
+            nodes.iter().map(|(node, _)| node).filter(|node| !ran.pods.iter().any(|pod| pod.node() == node.name()));
         refuse(
             missed
                 .map(|node| {
@@ -123,15 +132,12 @@ impl StepRun<'_> {
                 })
                 .collect(),
         )?;
-        Ok((nodes.iter().map(|node| (node.name().to_owned(), offered(node))).collect(), ran))
+        Ok((nodes.into_iter().map(|(node, offer)| (node.name().to_owned(), offer)).collect(), ran))
     }
 }
 
-fn offered(node: &Object) -> usize {
-    node.at("status.allocatable").key(GPU).text().parse().unwrap_or_default()
-}
-
-fn job(name: &str, namespace: &str, node: &Object, image: &str, script: &str) -> Value {
+/// A Job for one node, after the claim template that it needs, if any.
+fn job(name: &str, namespace: &str, node: &Object, offer: &Offer, image: &str, script: &str) -> Vec<Value> {
     // A pool's own taints are tolerated. Those by which Kubernetes marks a node as unfit are not.
     let taints = node.at("spec.taints").items().map(|taint| taint.key("key").text());
     let tolerations: Vec<_> = taints
@@ -140,28 +146,27 @@ fn job(name: &str, namespace: &str, node: &Object, image: &str, script: &str) ->
         .collect();
     // Unlike `nodeName`, an affinity goes through the scheduler.
     let this_node = json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name()]}]});
-    let gpus = offered(node).to_string();
-    json!({
-        "apiVersion": "batch/v1",
-        "kind": "Job",
-        "metadata": {"name": name, "namespace": namespace},
-        "spec": {"backoffLimit": 0, "template": {"spec": {
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": false,
-            "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [this_node]}}},
-            "tolerations": tolerations,
-            "containers": [{
-                "name": "step",
-                "image": image,
-                // Kubernetes expands `$(NAME)` in a command, so the scripts use none.
-                "command": ["sh", "-c", script, "sh", gpus],
-                "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
-                "resources": {"limits": {GPU: gpus}},
-                "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
-            }],
-            "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
-        }}},
-    })
+    let mut pod = json!({
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": false,
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [this_node]}}},
+        "tolerations": tolerations,
+        "containers": [{
+            "name": "step",
+            "image": image,
+            // Kubernetes expands `$(NAME)` in a command, so the scripts use none.
+            "command": ["sh", "-c", script, "sh", offer.gpus.to_string()],
+            "env": [{"name": "NVIDIA_DRIVER_CAPABILITIES", "value": "compute,utility"}],
+            "volumeMounts": [{"name": "shm", "mountPath": "/dev/shm"}],
+        }],
+        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+    });
+    let template = offer.request(&mut pod, name, namespace);
+    let job = json!({
+        "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "namespace": namespace},
+        "spec": {"backoffLimit": 0, "template": {"spec": pod}},
+    });
+    template.into_iter().chain([job]).collect()
 }
 
 fn printed(pod: &Pod) -> Result<String, Error> {

@@ -4,6 +4,7 @@ mod completion;
 mod gpu_jobs;
 mod nccl;
 mod nvidia_smi;
+mod offer;
 mod openai;
 mod pods;
 mod workload;

@@ -8,11 +8,12 @@ use regex::Regex;
 pub const SCRIPT: &str = r#"PATH="$PATH:/opt/nccl-tests/build" exec all_reduce_perf -b 8 -e 8G -f 4 -g "$1""#;
 
 /// Size, count, type, operation and root, then time, algbw, busbw and #wrong, out of place and in place.
-/// Launchers put a rank before the row, and options add columns after it.
+/// Launchers put a rank before the row, and options add columns after it. Per-iteration timing adds four to each half.
 static ROW: LazyLock<Regex> = LazyLock::new(|| {
     let half = r"\s+\S+\s+\S+\s+(\S+)\s+(N/A|[0-9][0-9.e+]*)";
+    let timing = r"(?:(?:\s+[0-9][0-9.e+]*){4})?";
     Regex::new(
-        &format!(r"(?m)(?:^|[\s:])([0-9]+)\s+[0-9]+\s+[a-z][a-z0-9]*\s+[a-z]+\s+-?[0-9]+{half}{half}(?:\s|$)")
+        &format!(r"(?m)(?:^|[\s:])([0-9]+)\s+[0-9]+\s+[a-z][a-z0-9]*\s+[a-z]+\s+-?[0-9]+{half}{timing}{half}(?:\s|$)")
             .replace(r"\s+", r"[ \t]+"),
     )
     .expect("a valid pattern")
@@ -75,6 +76,13 @@ node-0:41:41 [0] NCCL INFO comm 0x5 rank 0 nranks 16 - Init COMPLETE
     fn the_largest_size_counts_whatever_surrounds_a_row(#[case] before: &str, #[case] after: &str) {
         let log: String = SWEEP.lines().flat_map(|line| [before, line, after, "\n"]).collect();
         assert_eq!(read(&log), Some(Ok(Measured { bytes: 16 << 30, bus_bandwidth: 486.59 })));
+    }
+
+    #[test]
+    fn per_iteration_times_are_not_taken_for_bandwidths() {
+        let half = |bandwidth| format!("33625  255.46  {bandwidth}  0  33100.0  34010.5  33990.1  0.85");
+        let log = format!("8 2 float sum -1  {}  {}\n# Out of bounds values : 0 OK\n", half(478.99), half(477.5));
+        assert_eq!(read(&log), Some(Ok(Measured { bytes: 8, bus_bandwidth: 477.5 })));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::{StepRun, is_simulated};
-use crate::collect::redact;
+use crate::collect::Secrets;
 use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::files;
@@ -42,16 +42,24 @@ impl StepRun<'_> {
         let roots: BTreeSet<_> = owners.iter().map(uid).collect();
         let nodes = self.api.list(&kinds::NODE, None, "", deadline).await?;
         let simulated: BTreeSet<_> = nodes.iter().filter(|node| is_simulated(node)).map(Object::name).collect();
-        let (mut known, mut reads) = (BTreeMap::new(), Vec::new());
+        let (mut known, mut pods) = (BTreeMap::new(), Vec::new());
         for namespace in owners.iter().map(Object::namespace).filter(|name| !name.is_empty()).unique().collect_vec() {
+            let mut own = Vec::new();
             for pod in self.api.list(&kinds::POD, Some(namespace), "", deadline).await? {
                 if self.descends_from(&pod, &roots, &mut known, deadline).await? {
-                    let is_simulated = simulated.contains(pod.at("spec.nodeName").text());
-                    reads.push(self.with_logs(pod, is_simulated, deadline));
+                    own.push(pod);
                 }
             }
+            // Someone who may not read the Secrets still gets the logs, with likely credentials hidden.
+            let secrets = Secrets::read(self.api, Some(namespace), deadline).await.unwrap_or_default();
+            let reads = own.into_iter().map(|pod| {
+                let is_simulated = simulated.contains(pod.at("spec.nodeName").text());
+                self.with_logs(pod, is_simulated, &secrets, deadline)
+            });
+            let reads = futures::stream::iter(reads.collect_vec()).buffered(LOGS_AT_ONCE);
+            pods.extend(reads.try_collect::<Vec<_>>().await?);
         }
-        futures::stream::iter(reads).buffered(LOGS_AT_ONCE).try_collect().await
+        Ok(pods)
     }
 
     async fn descends_from(
@@ -77,7 +85,13 @@ impl StepRun<'_> {
         Ok(false)
     }
 
-    async fn with_logs(&self, object: Object, is_simulated: bool, deadline: &Deadline) -> Result<Pod> {
+    async fn with_logs(
+        &self,
+        object: Object,
+        is_simulated: bool,
+        secrets: &Secrets,
+        deadline: &Deadline,
+    ) -> Result<Pod> {
         let containers = object.at("spec.initContainers").items().chain(object.at("spec.containers").items());
         let names = containers.map(|container| container.key("name").text()).filter(|_| !is_simulated).collect_vec();
         let mut logs = Vec::new();
@@ -85,7 +99,7 @@ impl StepRun<'_> {
             let log = pod_logs(self.api, &object, container, false, LOG_LINES, deadline).await;
             let text = log
                 .as_ref()
-                .map_or_else(|error| format!("The log could not be read: {error}\n"), |text| redact::text(text));
+                .map_or_else(|error| format!("The log could not be read: {error}\n"), |text| secrets.text(text));
             files::write(&self.logs.join(format!("{}.{container}.log", object.name())), text)?;
             logs.push(log);
         }

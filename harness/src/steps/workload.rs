@@ -103,8 +103,7 @@ impl StepRun<'_> {
                 labels[STEP_LABEL] = self.step.name.as_str().into();
             }
         }
-        // A Job that deleted itself would take its logs with it.
-        manifest.get_mut("spec").and_then(Value::as_object_mut).map(|spec| spec.remove("ttlSecondsAfterFinished"));
+        keep_after_finishing(&mut manifest);
         self.made.push(id.clone());
         match self.api.apply(&manifest, &self.deadline).await? {
             Ok(object) => Ok(Some(object)),
@@ -157,6 +156,14 @@ impl StepRun<'_> {
     }
 }
 
+/// A workload that deleted itself would take its logs with it. The specs are those of a Job or JobSet, of Kubeflow's
+/// jobs, and of a training runtime's JobSet.
+fn keep_after_finishing(manifest: &mut Value) {
+    for spec in ["/spec", "/spec/runPolicy", "/spec/template/spec"] {
+        manifest.pointer_mut(spec).and_then(Value::as_object_mut).map(|spec| spec.remove("ttlSecondsAfterFinished"));
+    }
+}
+
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -166,4 +173,17 @@ pub fn leftover(id: &ObjectId, error: &Error) -> Leftover {
     let namespace = if id.namespace.is_empty() { vec![] } else { vec!["-n", &id.namespace] };
     let words = ["kubectl", "delete", &kind, &id.name].into_iter().chain(namespace);
     Leftover { what: format!("{id}, which a step made: {error}"), remove_with: shell_words::join(words) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_workload_keeps_a_time_to_live() {
+        let manifest = |spec: Value| json!({"spec": {"runPolicy": spec, "template": {"spec": spec}}});
+        let mut given = manifest(json!({"ttlSecondsAfterFinished": 0, "suspend": false}));
+        keep_after_finishing(&mut given);
+        assert_eq!(given, manifest(json!({"suspend": false})));
+    }
 }

@@ -27,6 +27,25 @@ spec:
   containers: [{name: manager, image: example.com/trainer-controller-manager:1}]
 ";
 
+const DRA_DRIVER: &str = r#"
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: dra}
+spec:
+  selector: {matchLabels: {app: dra}}
+  template:
+    metadata: {labels: {app: dra}}
+    spec:
+      tolerations: [{key: nvidia.com/gpu, operator: Exists}]
+      containers: [{name: gpus, image: example.com/dra-driver:1, args: [gpu-kubelet-plugin]}]
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: gpu.nvidia.com}
+spec:
+  selectors: [cel: {expression: "device.attributes['gpu.nvidia.com'].type == 'gpu'"}]
+"#;
+
 const GPUS: &str = "0, NVIDIA H100 80GB HBM3, 590.48.01, Enabled, 0\n1, NVIDIA H100 80GB HBM3, 590.48.01, Enabled, 0\n\
                     # remapped rows\n0, No, No\n1, No, No\n";
 const ALL_REDUCE: &str = "8 2 float sum -1 61.2 0.00 0.00 0 60.9 0.00 0.00 0\n\
@@ -123,8 +142,9 @@ fn trainer_crd(kind: &str) -> String {
 
 fn train_job(name: &str, nodes: u32) -> [Value; 2] {
     let object = |kind, spec| json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    let node =
-        json!({"name": "node", "template": {"spec": {"template": {"spec": pod_spec("example.com/torch:1", 8)}}}});
+    let metadata = json!({"labels": {"trainer.kubeflow.org/trainjob-ancestor-step": "trainer"}});
+    let spec = json!({"template": {"spec": pod_spec("example.com/torch:1", 8)}});
+    let node = json!({"name": "node", "template": {"metadata": metadata, "spec": spec}});
     [
         object(
             "TrainJob",
@@ -179,6 +199,28 @@ fn on_simulated_nodes_a_step_must_schedule_and_proves_no_hardware() {
 }
 
 #[test]
+fn gpus_that_only_dra_offers_are_claimed_and_an_unschedulable_step_fails() {
+    let bench = Bench::new(LocalCluster::builder().nodes("gpu", 2, Some("gb200")), DRA_DRIVER);
+    let greedy = bench.manifests("greedy.yaml", &[job("greedy", "example.com/work:1", 1)]);
+    let look = "jsonpath={.items[*].spec.spec.devices.requests[0].exactly.count}";
+    bench
+        .run(json!([
+            {"name": "gpus", "gpuProbe": {"count": 4}},
+            {"name": "nccl", "nccl": {"image": "example.com/nccl-tests:1", "minBusBandwidth": 300}},
+            {"name": "look", "command": [program("kubectl"), "get", "resourceclaimtemplates", "-o", look]},
+            {"name": "greedy", "manifests": greedy},
+        ]))
+        .exits(1)
+        .says("Insufficient nvidia.com/gpu")
+        .says("for 20s, the limit of gate.grace.Unschedulable");
+    let results = bench.results();
+    assert_eq!([&results[0]["message"], &results[1]["message"]], ["scheduled on 2 simulated nodes"; 2]);
+    assert!(bench.logs("look").contains("4 4 4 4"));
+    assert_eq!(bench.kubectl("get resourceclaimtemplates -o name"), "");
+    assert_eq!(bench.kubectl("get nodes -l kubernetes.io/arch=arm64 -o name"), "node/gpu-1\nnode/gpu-2\n");
+}
+
+#[test]
 fn on_a_real_node_what_the_pods_print_decides() {
     let bench =
         Bench::new(LocalCluster::builder().controllers(), "{apiVersion: v1, kind: ConfigMap, metadata: {name: stack}}");
@@ -195,7 +237,8 @@ fn on_a_real_node_what_the_pods_print_decides() {
         json!({"name": "chat", "manifests": bench.manifests("chat.yaml", &model_server(name)), "openai": request})
     };
 
-    print(&[ALL_REDUCE, GPUS].concat());
+    bench.kubectl("create secret generic login --from-literal=a=correct-horse");
+    print(&[ALL_REDUCE, GPUS, "logging in with correct-horse\n"].concat());
     bench.run(json!([probe, nccl(300), chat("right", "paris")])).exits(0);
     let results = bench.results();
     let messages = [
@@ -206,6 +249,7 @@ fn on_a_real_node_what_the_pods_print_decides() {
     assert_eq!(results.iter().map(|step| step["message"].as_str().unwrap()).collect::<Vec<_>>(), messages);
     assert!(results.iter().all(|step| step["notProven"].is_null()));
     assert!(bench.logs("gpus").contains(GPUS) && bench.logs("chat").contains("Paris."));
+    assert!(bench.logs("nccl").contains("logging in with ***"));
 
     bench.run(json!([nccl(480)])).exits(1).says("under the floor of 480 GB/s");
     bench.run(json!([chat("wrong", "London")])).exits(1).says("the answer lacks `London`");
