@@ -49,7 +49,8 @@ impl Secrets {
         // The first alternative that matches wins, so a value must come before its own beginning.
         let longest_first = spellings.unique().sorted_by_key(|text| Reverse(text.len()));
         let pattern = longest_first.map(|text| regex::escape(&text)).join("|");
-        let built = (!pattern.is_empty()).then(|| RegexBuilder::new(&pattern).size_limit(PATTERN_BYTES).build());
+        let build = || RegexBuilder::new(&pattern).size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES).build();
+        let built = (!pattern.is_empty()).then(build);
         // The library's error may quote the pattern.
         built.transpose().map(Self).map_err(|_| Error::environment("there are too many values to look for"))
     }
@@ -129,6 +130,16 @@ mod tests {
     #[case("administrator is fastest", "administrator is fastest")]
     fn a_quoted_value_is_hidden(#[case] given: &str, #[case] shown: &str) {
         assert_eq!(secrets().text(given), shown);
+    }
+
+    #[test]
+    fn a_large_clusters_keys_fit_in_one_pattern() {
+        let key = |n: u32| format!("{n}-key-").repeat(200);
+        let data = Value::from_iter((0..300).map(|n| (format!("key{n}"), BASE64_STANDARD.encode(key(n)))));
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": data});
+        let log = "an ordinary line of a log\n".repeat(20_000);
+        let secrets = Secrets::of(&[Object::from_json(secret).unwrap()]).unwrap();
+        assert!(secrets.text(&format!("{log}{}", key(299))) == log + MASK);
     }
 
     #[test]
