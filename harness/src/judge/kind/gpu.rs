@@ -34,7 +34,8 @@ pub fn operator_resource<'a>(view: &View<'a>, resource: &'a Object) -> Option<Fi
     let (id, state) = (resource.id(), resource.at("status.state").text());
     let (ready, error) = (resource.condition("Ready"), resource.condition("Error"));
     // The operator never saves `ignored`: it leaves a second ClusterPolicy with no status at all.
-    let is_followed = |other: &&Object| other.at("status.state").exists() && !is_terminating(other);
+    let is_followed =
+        |other: &&Object| matches!(other.at("status.state").text(), "ready" | "notReady") && !is_terminating(other);
     let followed = view.snapshot.of_kind(&kinds::CLUSTER_POLICY).filter(|other| other.id() != id).find(is_followed);
     let is_second = state.is_empty() && id.kind == kinds::CLUSTER_POLICY && followed.is_some();
     let message = match state {

@@ -149,6 +149,10 @@ a plugin for another device:
   scope: *plugin
   objects: [plugin: {spec: {template: {spec: {containers: [image: aws-efa-k8s-device-plugin]}}}}, node: *bare]
   gives: pending Node/gpu NoDevicePlugin
+a generic device plugin promises no GPU:
+  scope: *plugin
+  objects: [plugin: {spec: {template: {spec: {containers: [image: generic-device-plugin]}}}}, node: *bare]
+  gives: pass
 too few GPU nodes:
   gate: {gpus: {nodes: 2, perNode: 2}}
   objects: [node: {}]
