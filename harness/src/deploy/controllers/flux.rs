@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::placement::Placement;
-use super::{INSTALLED, has_crd, mirror};
+use super::{INSTALLED, mirror};
 use crate::api::Api;
 use crate::deadline::{Attempt, Deadline};
 use crate::error::{Error, Result};
@@ -16,29 +16,37 @@ use crate::tools::{Tool, Tools};
 use crate::yaml;
 
 const NAMESPACE: &str = "flux-system";
-const CRDS: [&str; 3] = [
-    "ocirepositories.source.toolkit.fluxcd.io",
-    "kustomizations.kustomize.toolkit.fluxcd.io",
-    "helmreleases.helm.toolkit.fluxcd.io",
+/// Each CRD, with the version that bundles use.
+const CRDS: [(&str, &str); 3] = [
+    ("ocirepositories.source.toolkit.fluxcd.io", "v1"),
+    ("kustomizations.kustomize.toolkit.fluxcd.io", "v1"),
+    ("helmreleases.helm.toolkit.fluxcd.io", "v2"),
 ];
-const WATCHER_CRD: &str = "artifactgenerators.source.extensions.fluxcd.io";
-/// The default of 30s would be paid once for each level of `dependsOn`.
-const REQUEUE: &str = "--requeue-dependency=2s";
+const WATCHER_CRD: (&str, &str) = ("artifactgenerators.source.extensions.fluxcd.io", "v1beta1");
+const TUNING: [&str; 2] = [
+    // The default of 30s would be paid once for each level of `dependsOn`.
+    "--requeue-dependency=2s",
+    // An object keeps its worker while it waits. By default, four that wait for a fifth keep it from ever starting.
+    "--concurrent=32",
+];
 
 pub async fn ensure(needs_watcher: bool, api: &Api, log: &Log, deadline: &Deadline) -> Result<String> {
-    let present = futures::future::try_join_all(CRDS.map(|crd| has_crd(crd, api, deadline))).await?;
-    if present.contains(&true) {
-        let mut missing: Vec<_> = CRDS.iter().zip(present).filter(|(_, there)| !there).map(|(crd, _)| *crd).collect();
-        if needs_watcher && !has_crd(WATCHER_CRD, api, deadline).await? {
-            missing.push(WATCHER_CRD);
+    let (mut has_flux, mut missing) = (false, Vec::new());
+    for (name, version) in CRDS.into_iter().chain(needs_watcher.then_some(WATCHER_CRD)) {
+        let crd = api.get(&kinds::CRD.id("", name), deadline).await?;
+        has_flux |= crd.is_some();
+        if !crd.is_some_and(|crd| serves(&crd, version)) {
+            missing.push(format!("{name} {version}"));
         }
-        if missing.is_empty() {
-            return namespace(api, deadline).await;
-        }
+    }
+    if missing.is_empty() {
+        return namespace(api, deadline).await;
+    }
+    if has_flux {
         let home = api.get(&kinds::NAMESPACE.id("", NAMESPACE), deadline).await?;
         if home.is_none_or(|home| home.annotation(INSTALLED).is_none()) {
             return Err(Error::environment(format!(
-                "the cluster's Flux is used as it is, and lacks {}; add the controller with `flux install`{}",
+                "the cluster's Flux is used as it is, and lacks {}; add or upgrade the controller with `flux install`{}",
                 missing.join(" and "),
                 if needs_watcher { " and `--components-extra=source-watcher`" } else { "" },
             )));
@@ -46,6 +54,10 @@ pub async fn ensure(needs_watcher: bool, api: &Api, log: &Log, deadline: &Deadli
     }
     install(needs_watcher, api, log, deadline).await?;
     Ok(NAMESPACE.into())
+}
+
+fn serves(crd: &Object, version: &str) -> bool {
+    crd.at("spec.versions").items().any(|entry| entry.key("name").text() == version && entry.key("served").is_true())
 }
 
 /// Where the Flux that is already there runs.
@@ -80,7 +92,10 @@ async fn install(with_watcher: bool, api: &Api, log: &Log, deadline: &Deadline) 
     for object in objects {
         api.apply(&adapted(object, &placement), deadline).await??;
     }
-    log.setting_changed(format!("Flux's controllers run with {REQUEUE}, and without notification-controller"));
+    log.setting_changed(format!(
+        "Flux's controllers run with {}, and without notification-controller",
+        TUNING.join(" ")
+    ));
     deadline.retry("waiting for Flux's controllers", || are_available(api, deadline)).await
 }
 
@@ -96,7 +111,7 @@ fn adapted(mut object: Value, placement: &Placement) -> Value {
         pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
             json!({"nodeSelectorTerms": [{"matchExpressions": Placement::real_nodes()}]});
         if has_dependents && let Some(args) = pod.pointer_mut("/containers/0/args").and_then(Value::as_array_mut) {
-            args.push(json!(REQUEUE));
+            args.extend(TUNING.map(Value::from));
         }
     }
     object
@@ -117,4 +132,17 @@ async fn are_available(api: &Api, deadline: &Deadline) -> Result<(), Attempt> {
         waiting.or(pod.condition("PodScheduled").key("message").str())
     });
     Err(Attempt::again(format!("{}: {}", late.id(), cause.unwrap_or("it is not available"))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_older_flux_has_the_crd_but_not_the_version() {
+        let versions = json!([{"name": "v1beta1", "served": false}, {"name": "v1beta2", "served": true}]);
+        let crd = json!({"apiVersion": "x/v1", "kind": "X", "metadata": {"name": "a"}, "spec": {"versions": versions}});
+        let crd = Object::from_json(crd).unwrap();
+        assert_eq!(["v1", "v1beta1", "v1beta2"].map(|version| serves(&crd, version)), [false, false, true]);
+    }
 }
