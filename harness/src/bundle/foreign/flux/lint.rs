@@ -46,7 +46,11 @@ fn check_references(tree: &Tree, own: &Own, objects: &Objects, object: &Applied)
                 let fix = "use `chartRef`, with an ArtifactGenerator for a chart in the bundle";
                 tree.fault(&reference.node, format!("`chart` cannot come from an OCIRepository; {fix}"));
             }
-            Some(source) if reference.node.path == "spec.chartRef" => {
+            // A digest or a range takes the tag's place.
+            Some(source)
+                if reference.node.path == "spec.chartRef"
+                    && !source.document.at("spec.ref").has_any(&["digest", "semver"]) =>
+            {
                 check_chart_tag(tree, &source.document.at("spec.ref.tag"))
             }
             None if !is_generated && !own.serves(reference) => {

@@ -142,9 +142,15 @@ fn revision(source: &Document) -> Node<'_> {
 
 fn check_movable(reading: &Reading, own: &Own, objects: &Objects) {
     for release in objects.of_kind(kinds::HELM_RELEASE).map(|release| &release.document) {
-        let files = release.at("spec.chart.spec.valuesFiles");
-        if files.exists() && references(release).iter().any(|source| own.serves(source)) {
+        if !references(release).iter().any(|source| own.serves(source)) {
+            continue;
+        }
+        let [files, chart] = ["valuesFiles", "chart"].map(|key| release.at("spec.chart.spec").key(key));
+        if files.exists() {
             reading.tree.fault(&files, "`valuesFiles` cannot be served from a registry; use `values` or `valuesFrom`");
+        }
+        if reading.tree.has(chart.text()) {
+            reading.tree.fault(&chart, "a packaged chart cannot be served from the bundle; unpack it into a folder");
         }
     }
 }
