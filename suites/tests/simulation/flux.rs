@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 use shakedown::testing::LocalCluster;
+use shakedown_suites::Outcome;
 
 use super::{Cluster, condition, object};
 
@@ -10,6 +11,14 @@ const APP_CHART: &str = "apiVersion: v1
 kind: Service
 metadata: {name: {{ .Release.Name }}, annotations: {chart: '{{ .Chart.Version }}', colour: '{{ .Values.colour }}'} }
 spec: {ports: [{port: {{ .Values.port }} }]}
+";
+const ENCRYPTED: &str = "apiVersion: v1
+kind: Secret
+metadata: {name: login}
+stringData:
+  password: ENC[AES256_GCM,data:x]
+sops:
+  mac: ENC[AES256_GCM,data:y]
 ";
 
 fn kustomization(name: &str, mut spec: Value) -> Value {
@@ -51,6 +60,7 @@ fn kustomizations_build_wait_prune_and_fail_as_fluxs_do() {
     write("app/settings", config_map("settings", json!({"a": "${FROM}-${INLINE}"})));
     let old = write("app/old", config_map("old", json!({})));
     write("rejected/service", object("v1", "Service", "wide", json!({"ports": [{"port": 99999}]})));
+    cluster.sandbox.write("bundle/encrypted/secret.yaml", ENCRYPTED);
     let patch = json!({"patch": config_map("settings", json!({"b": "patched"})).to_string()});
     let post_build = json!({"substitute": {"INLINE": "y"}, "substituteFrom": [{"kind": "ConfigMap", "name": "vars"}]});
     cluster.apply([
@@ -62,6 +72,7 @@ fn kustomizations_build_wait_prune_and_fail_as_fluxs_do() {
         ),
         kustomization("lost", json!({"path": "nowhere"})),
         kustomization("rejected", json!({"path": "rejected"})),
+        kustomization("encrypted", json!({"path": "encrypted"})),
         kustomization("sealed", json!({"decryption": {"provider": "sops"}})),
     ]);
     let revision = publish(&cluster, "bundle", "first");
@@ -74,6 +85,11 @@ fn kustomizations_build_wait_prune_and_fail_as_fluxs_do() {
         "ks rejected",
         "Ready",
         "False/ReconciliationFailed: Service/default/wide dry-run failed (Invalid)",
+    );
+    cluster.until_condition(
+        "ks encrypted",
+        "Ready",
+        "False/ReconciliationFailed: Secret/default/login is SOPS encrypted",
     );
     cluster.until_condition(
         "ks sealed",
@@ -153,4 +169,46 @@ fn releases_install_upgrade_remediate_and_stall_as_fluxs_do() {
     assert_eq!(cluster.get("service team-app -n team")["spec"]["ports"][0]["port"], 81);
     cluster.kubectl("delete hr app").exits(0);
     assert_eq!(cluster.get("service team-app -n team"), Value::Null);
+}
+
+fn wait(cluster: &Cluster, args: &str) -> Outcome {
+    let mut command = cluster.sandbox.command(&format!("wait flux -n default --timeout 90s --output json {args}"));
+    Outcome::of(command.env("KUBECONFIG", cluster.local.kubeconfig()))
+}
+
+#[test]
+fn a_wait_follows_each_revision_from_its_source_to_the_release() {
+    let cluster = Cluster::start(LocalCluster::builder().nodes("system", 1, None).registry().flux());
+    let generator = json!({
+        "sources": [{"alias": "all", "kind": "OCIRepository", "name": "bundle"}],
+        "artifacts": [{"name": "app", "revision": "@all", "copy": [{"from": "@all/app/**", "to": "@artifact/app/"}]}],
+    });
+    let stack = [
+        ("generator", object("source.extensions.fluxcd.io/v1beta1", "ArtifactGenerator", "charts", generator)),
+        ("release", release("app", json!({}))),
+    ];
+    for (name, object) in stack {
+        cluster.sandbox.write(&format!("charts/stack/{name}.yaml"), object.to_string());
+    }
+    cluster.apply([kustomization("root", json!({"path": "stack"}))]);
+    let ship = |tag: &str, data: &str| {
+        let template = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: app}}\ndata: {data}\n");
+        cluster.sandbox.write_chart("app", &template);
+        let revision = publish(&cluster, "charts", tag);
+        cluster.until("externalartifact app", "/status/artifact/revision", revision.as_str());
+        wait(&cluster, &format!("--root root --revision {revision}"))
+    };
+
+    assert_eq!(ship("first", "{colour: red}").exits(0).json()["verdict"], "pass");
+    assert_eq!(cluster.get("configmap app")["data"]["colour"], "red");
+    wait(&cluster, "").exits(0);
+
+    let finding = ship("second", "{colour: red, colour: blue}").exits(1).json()["findings"][0].take();
+    assert_eq!([&finding["object"], &finding["reason"]], ["HelmRelease/app", "RenderFailed"]);
+
+    ship("third", "{colour: green}").exits(0);
+    assert_eq!(cluster.get("configmap app")["data"]["colour"], "green");
+    let chain = cluster.kubectl("get ocirepository,artifactgenerator,externalartifact,hr -o json").exits(0);
+    cluster.sandbox.write("chain.json", chain.stdout);
+    cluster.sandbox.run("judge chain.json").exits(0);
 }

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
+use super::sourceignore::Rules;
 use super::status::Status;
 use super::{Ended, Flux, interval};
 use crate::model::{Object, ObjectId};
@@ -50,18 +51,18 @@ impl Flux {
         Ok(tempfile::tempdir_in(&self.dir)?)
     }
 
-    /// Keeps the files of `content` that `is_kept` accepts, and returns what goes into `status.artifact`.
+    /// Keeps the files of `content` that the rules let through, and returns what goes into `status.artifact`.
     pub(super) async fn store(
         &self,
         id: &ObjectId,
         content: PathBuf,
         revision: Option<String>,
-        is_kept: impl Fn(&Path) -> bool + Send + 'static,
+        rules: Rules,
     ) -> Outcome<Value> {
         let (storage, folder) =
             (self.dir.join("artifacts"), format!("{}/{}/{}", id.kind.kind.to_lowercase(), id.namespace, id.name));
         blocking(move || {
-            let kept: Vec<_> = files(&content)?.into_iter().filter(|file| is_kept(file)).collect();
+            let kept: Vec<_> = files(&content)?.into_iter().filter(|file| rules.keep(file)).collect();
             let (mut hash, mut size) = (Sha256::new(), 0);
             for file in &kept {
                 let bytes = fs::read(content.join(file))?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::artifact::{Unfetched, files};
+use super::sourceignore::Rules;
 use super::status::Status;
 use super::{Ended, Flux, HELM_CHARTS, duration, helm, not_found, referent, source_named};
 use crate::deadline::Deadline;
@@ -59,7 +60,7 @@ async fn fetch_index(flux: &Flux, repository: &Object) -> Result<(Value, String)
     let cache = home.path().join("repository");
     let revision = format!("sha256:{}", sha256(std::fs::read(cache.join("source-index.yaml")).map_err(Failure::from)?));
     let message = format!("stored artifact: revision '{revision}'");
-    Ok((flux.store(repository.id(), cache, Some(revision), |_| true).await?, message))
+    Ok((flux.store(repository.id(), cache, Some(revision), Rules::none()).await?, message))
 }
 
 pub async fn reconcile_chart(flux: &Flux, chart: &Object, status: &mut Status<'_>) -> Outcome<Ended> {
@@ -106,5 +107,5 @@ async fn pull(flux: &Flux, chart: &Object, repository: &Object) -> Result<(Value
     })?;
     let pulled = helm::Chart::find(&content, &files(&content).map_err(Failure::from)?)?;
     let message = format!("pulled '{}' chart with version '{}'", pulled.name, pulled.version);
-    Ok((flux.store(chart.id(), content, Some(pulled.version), |_| true).await?, message))
+    Ok((flux.store(chart.id(), content, Some(pulled.version), Rules::none()).await?, message))
 }

@@ -1,19 +1,25 @@
 //! ArtifactGenerator, which cuts ExternalArtifacts out of other sources.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
-use globset::{GlobBuilder, GlobMatcher};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::artifact::{blocking, copy_file, files, join};
+use super::sourceignore::Rules;
 use super::status::Status;
-use super::{EXTERNAL_ARTIFACTS, Ended, Flux, interval, namespaced, source_named};
+use super::{EXTERNAL_ARTIFACTS, Ended, Flux, copy, interval, namespaced, source_named};
 use crate::model::{Field, Object, kinds};
 use crate::sim::node::owner;
 use crate::sim::runtime::{Failure, Outcome, sha256};
 
+const ORIGIN: &str = "org.opencontainers.image.revision";
+
 pub async fn reconcile(flux: &Flux, generator: &Object, status: &mut Status<'_>) -> Outcome<Ended> {
+    if let Some(message) = invalidity(generator) {
+        status.fail("ValidationFailed", &message);
+        return Ok(status.stall("ValidationFailed", &message));
+    }
     let mut sources = BTreeMap::new();
     for reference in generator.at("spec.sources").items() {
         let id = source_named(reference, generator);
@@ -33,11 +39,33 @@ pub async fn reconcile(flux: &Flux, generator: &Object, status: &mut Status<'_>)
             }
         }
     }
-    let digests: Vec<_> = sources.values().map(|source| source.at("status.artifact.digest").text()).collect();
-    status.fields["observedSourcesDigest"] = json!(format!("sha256:{}", sha256(digests.concat())));
+    for old in generator.at("status.inventory").items().map(|entry| entry.key("name").text()) {
+        if inventory.iter().all(|entry| entry["name"] != old) {
+            let id = kinds::EXTERNAL_ARTIFACT.id(generator.namespace(), old);
+            flux.client.delete(&EXTERNAL_ARTIFACTS, &id, json!({})).await?;
+        }
+    }
+    let observed = sources.iter().map(|(alias, source)| {
+        let field = |key: &str| format!("{key}={}", source.at("status.artifact").key(key).text());
+        format!("{alias}=[{}]", ["digest", "revision", "url"].map(field).join(","))
+    });
+    status.fields["observedSourcesDigest"] = json!(format!("sha256:{}", sha256(observed.sorted().join("|"))));
     status.succeed("Succeeded", &format!("reconciliation succeeded, generated {} artifact(s)", inventory.len()));
     status.fields["inventory"] = json!(inventory);
     Ok(Ended::After(interval(generator)))
+}
+
+fn invalidity(generator: &Object) -> Option<String> {
+    let all = |list: &str, key: &'static str| generator.at(list).items().filter_map(move |entry| entry.key(key).str());
+    if let Some(alias) = all("spec.sources", "alias").duplicates().next() {
+        return Some(format!("duplicate source alias '{alias}' found"));
+    }
+    if let Some(name) = all("spec.artifacts", "name").duplicates().next() {
+        return Some(format!("duplicate artifact name '{name}' found"));
+    }
+    let mut wanted = all("spec.artifacts", "revision").map(|alias| alias.trim_start_matches('@'));
+    let unknown = wanted.find(|alias| all("spec.sources", "alias").all(|known| known != *alias))?;
+    Some(format!("revision source alias '{unknown}' not found"))
 }
 
 async fn build(flux: &Flux, generator: &Object, wanted: Field<'_>, sources: &BTreeMap<&str, Object>) -> Outcome<Value> {
@@ -47,47 +75,27 @@ async fn build(flux: &Flux, generator: &Object, wanted: Field<'_>, sources: &BTr
             .ok_or_else(|| Failure::new(format!("source alias '{alias}' not found")))
     };
     let scratch = flux.scratch()?;
-    for copy in wanted.key("copy").items() {
-        let (alias, pattern) = copy.key("from").text().split_once('/').unwrap_or_default();
+    for entry in wanted.key("copy").items() {
+        let (alias, pattern) = entry.key("from").text().split_once('/').unwrap_or_default();
         let root = flux.stored(source(alias)?);
-        let (to, excluded) = (copy.key("to").text().trim_start_matches("@artifact"), copy.key("exclude").items());
-        let plan = copies(&files(&root)?, pattern, to, &excluded.map(Field::text).collect::<Vec<_>>())?;
+        let to = entry.key("to").text().trim_start_matches("@artifact");
+        let to = if join(scratch.path(), to).is_dir() { format!("{to}/") } else { to.to_owned() };
+        let excluded = entry.key("exclude").items().map(Field::text).collect_vec();
+        let plan = copy::plan(&files(&root)?, pattern, &to, &excluded)?;
         let into = scratch.path().to_owned();
         blocking(move || plan.iter().try_for_each(|(from, to)| copy_file(&root.join(from), &into.join(to)))).await?;
     }
     let revision_of = |key: &str| wanted.key(key).str().map(source).transpose();
     let revision = revision_of("revision")?.map(|source| source.at("status.artifact.revision").text().to_owned());
     let id = kinds::EXTERNAL_ARTIFACT.id(generator.namespace(), wanted.key("name").text());
-    let mut artifact = flux.store(&id, scratch.path().to_owned(), revision, |_| true).await?;
-    if let Some(origin) = revision_of("originRevision")? {
-        artifact["metadata"] =
-            json!({"org.opencontainers.image.revision": origin.at("status.artifact.revision").text()});
+    // Whatever its source let through, source-watcher drops images, archives and CI files.
+    let mut artifact = flux.store(&id, scratch.path().to_owned(), revision, Rules::defaults()).await?;
+    if let Ok(Some(origin)) = revision_of("originRevision") {
+        let stored = origin.at("status.artifact");
+        let inherited = stored.key("metadata").key(ORIGIN).str();
+        artifact["metadata"] = json!({ORIGIN: inherited.unwrap_or(stored.key("revision").text())});
     }
     Ok(artifact)
-}
-
-/// Where each file goes, much as `cp` would have it.
-fn copies(files: &[PathBuf], pattern: &str, to: &str, excluded: &[&str]) -> Outcome<Vec<(PathBuf, PathBuf)>> {
-    let glob = |pattern: &str| {
-        let glob = GlobBuilder::new(pattern).literal_separator(true).build();
-        glob.map(|glob| glob.compile_matcher()).map_err(|error| Failure::new(error.to_string()))
-    };
-    let excluded: Vec<GlobMatcher> = excluded.iter().map(|pattern| glob(pattern)).collect::<Outcome<_>>()?;
-    let is_excluded = |file: &Path| {
-        excluded.iter().any(|glob| glob.is_match(file) || file.file_name().is_some_and(|name| glob.is_match(name)))
-    };
-    let (matcher, named, target) = (glob(pattern)?, join(Path::new(""), pattern), join(Path::new(""), to));
-    let is_glob = pattern.contains(['*', '?', '[', '{']);
-    let place = |file: &PathBuf| match pattern.strip_suffix("/**") {
-        Some(folder) if matcher.is_match(file) => Some(target.join(file.strip_prefix(folder).unwrap_or(file))),
-        _ if is_glob => matcher.is_match(file).then(|| target.join(file)),
-        _ if *file == named && !to.ends_with('/') => Some(target.clone()),
-        _ if file.starts_with(&named) => Some(target.join(file.strip_prefix(named.parent().unwrap_or(&named)).ok()?)),
-        _ => None,
-    };
-    let plan: Vec<_> =
-        files.iter().filter(|file| !is_excluded(file)).filter_map(|file| Some((file.clone(), place(file)?))).collect();
-    if plan.is_empty() { Err(Failure::new(format!("no files match pattern '{pattern}'"))) } else { Ok(plan) }
 }
 
 /// Writes the ExternalArtifact, and returns its entry in the generator's inventory.
@@ -110,22 +118,4 @@ async fn publish(flux: &Flux, generator: &Object, name: &str, artifact: Value) -
     status.set("Ready", "True", "Succeeded", "Artifact is ready");
     status.save().await?;
     Ok(entry)
-}
-
-#[cfg(test)]
-mod tests {
-    use rstest::rstest;
-
-    use super::*;
-
-    #[rstest]
-    #[case("app/**", "/chart/", &["chart/Chart.yaml", "chart/templates/a.yaml"])]
-    #[case("app/templates", "/chart/", &["chart/templates/a.yaml"])]
-    #[case("app/Chart.yaml", "/chart/", &["chart/Chart.yaml"])]
-    #[case("app/Chart.yaml", "/renamed.yaml", &["renamed.yaml"])]
-    fn files_land_where_cp_would_put_them(#[case] pattern: &str, #[case] to: &str, #[case] places: &[&str]) {
-        let files = ["app/Chart.yaml", "app/notes.md", "app/templates/a.yaml", "other.yaml"].map(PathBuf::from);
-        let plan = copies(&files, pattern, to, &["*.md"]).unwrap();
-        assert_eq!(plan.iter().map(|(_, to)| to.to_str().unwrap()).collect::<Vec<_>>(), places);
-    }
 }

@@ -1,77 +1,25 @@
-//! Flux's health checks: the rules of kstatus, and a wait on them.
+//! Flux's health checks: a wait until kstatus calls every object current.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::stream::{self, StreamExt};
 use itertools::Itertools;
+use jiff::Timestamp;
 use tokio::sync::Notify;
 
 use super::Flux;
 use super::apply::Target;
+use super::kstatus::{self, Health};
 use crate::model::Object;
 use crate::sim::runtime::{Cache, Failure, Outcome, Watch};
 
 const WATCHES_AT_ONCE: usize = 32;
-/// A watch says nothing of an object that was gone before it began.
+/// A watch says nothing of an object that was gone before it began, nor of the passing of time.
 const ABSENCE_CHECK: Duration = Duration::from_millis(500);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Health {
-    Current,
-    InProgress,
-    Failed,
-    Terminating,
-    NotFound,
-}
-
 fn health(object: &Object) -> Health {
-    let is = |name: &str, status: &str| object.condition(name).key("status").text() == status;
-    let count = |name: &str| object.at("status").key(name).int().unwrap_or_default();
-    let (observed, generation) = (object.at("status.observedGeneration"), object.at("metadata.generation"));
-    let all_reach = |wanted: i64, names: &[&str]| observed.exists() && names.iter().all(|name| count(name) == wanted);
-    let (replicas, phase) = (object.at("spec.replicas").int().unwrap_or(1), object.at("status.phase").text());
-    if object.at("metadata.deletionTimestamp").exists() {
-        return Health::Terminating;
-    }
-    if observed.exists() && observed != generation || is("Reconciling", "True") {
-        return Health::InProgress;
-    }
-    let (has_failed, is_current) = match object.kind().parts() {
-        _ if is("Stalled", "True") => (true, false),
-        ("apps", "Deployment") => (
-            object.condition("Progressing").key("reason").text() == "ProgressDeadlineExceeded",
-            all_reach(replicas, &["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"])
-                && is("Available", "True"),
-        ),
-        ("apps", "StatefulSet") => {
-            let is_partial = object.at("spec.updateStrategy.rollingUpdate.partition").int().unwrap_or_default() > 0;
-            let is_updated = is_partial || object.at("status.currentRevision") == object.at("status.updateRevision");
-            let is_manual = object.at("spec.updateStrategy.type").text() == "OnDelete";
-            (false, is_manual || all_reach(replicas, &["replicas", "readyReplicas"]) && is_updated)
-        }
-        ("apps", "DaemonSet") => {
-            let counts = ["currentNumberScheduled", "updatedNumberScheduled", "numberAvailable", "numberReady"];
-            (false, all_reach(count("desiredNumberScheduled"), &counts))
-        }
-        ("apps", "ReplicaSet") => (false, all_reach(replicas, &["replicas", "readyReplicas", "availableReplicas"])),
-        ("batch", "Job") => (is("Failed", "True"), is("Complete", "True")),
-        ("", "Pod") => {
-            let mut statuses = object.at("status.containerStatuses").items();
-            let is_crashing = statuses.any(|status| status.at("state.waiting.reason").text() == "CrashLoopBackOff");
-            (is_crashing, matches!(phase, "Succeeded" | "Failed") || is("Ready", "True"))
-        }
-        ("", "PersistentVolumeClaim") => (false, phase == "Bound"),
-        ("apiextensions.k8s.io", "CustomResourceDefinition") => {
-            (is("NamesAccepted", "False"), is("Established", "True"))
-        }
-        _ => (false, !is("Ready", "False") && !is("Ready", "Unknown")),
-    };
-    match (has_failed, is_current) {
-        (true, _) => Health::Failed,
-        (_, true) => Health::Current,
-        _ => Health::InProgress,
-    }
+    kstatus::health(object, Timestamp::now())
 }
 
 /// Waits until every object is current or one has failed. Each comes with its last known state, if there is one.
@@ -118,32 +66,5 @@ async fn settle(flux: &Flux, target: &Target, known: Option<&Object>) -> (String
     tokio::select! {
         health = verdict => (target.describe(), health),
         () = cache.follow(&flux.client, watch, &notify) => (target.describe(), Health::NotFound),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use rstest::rstest;
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    #[rstest]
-    #[case("apps/v1", "Deployment", json!({}), Health::InProgress)]
-    #[case("apps/v1", "DaemonSet", json!({}), Health::InProgress)]
-    #[case("apps/v1", "DaemonSet", json!({"observedGeneration": 2}), Health::Current)]
-    #[case("batch/v1", "Job", json!({"conditions": [{"type": "Failed", "status": "True"}]}), Health::Failed)]
-    #[case("x.io/v1", "Thing", json!({}), Health::Current)]
-    #[case("x.io/v1", "Thing", json!({"observedGeneration": 1, "conditions": [{"type": "Stalled", "status": "True"}]}), Health::InProgress)]
-    #[case("x.io/v1", "Thing", json!({"observedGeneration": 2, "conditions": [{"type": "Stalled", "status": "True"}]}), Health::Failed)]
-    #[case("x.io/v1", "Thing", json!({"conditions": [{"type": "Ready", "status": "False"}]}), Health::InProgress)]
-    fn health_follows_kstatus(
-        #[case] api_version: &str,
-        #[case] kind: &str,
-        #[case] status: Value,
-        #[case] expected: Health,
-    ) {
-        let object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a", "generation": 2}, "status": status});
-        assert_eq!(health(&Object::from_json(object).unwrap()), expected);
     }
 }

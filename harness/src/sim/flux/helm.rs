@@ -5,10 +5,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Flux;
+use super::{Flux, artifact};
 use crate::deadline::Deadline;
 use crate::model::{Object, kinds};
 use crate::process::Command;
@@ -57,11 +58,8 @@ impl Chart {
             yaml::documents(&files::read_text(&index)?, &index).map_err(|problem| Failure::new(problem.message))?;
         let chart: Self = documents.into_iter().next().ok_or_else(|| Failure::new("Chart.yaml is empty"))?;
         let dir = index.parent().unwrap_or(root).to_owned();
-        let is_manifest = |file: &PathBuf| {
-            file.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end == *known))
-        };
         let crd_files = listed.iter().map(|file| root.join(file)).filter(|file| file.starts_with(dir.join("crds")));
-        Ok(Self { crd_files: crd_files.filter(is_manifest).collect(), dir, ..chart })
+        Ok(Self { crd_files: crd_files.filter(|file| is_manifest(file)).collect(), dir, ..chart })
     }
 
     /// Replaces the version's build metadata.
@@ -83,17 +81,56 @@ impl Chart {
         )?)
     }
 
+    /// Helm installs whatever a `crds` folder holds, and helm-controller only the CRDs.
+    pub fn keep_only_crds(&mut self) -> Outcome {
+        let is_crd_folder = |dir: &Path| dir.ends_with("crds") && dir.with_file_name("Chart.yaml").exists();
+        for file in artifact::files(&self.dir)?.iter().map(|file| self.dir.join(file)) {
+            if !is_manifest(&file) || !file.ancestors().any(is_crd_folder) {
+                continue;
+            }
+            let all = objects(&files::read_text(&file)?)?;
+            let crds = all.iter().filter(|object| *object.kind() == kinds::CRD).collect_vec();
+            if crds.is_empty() {
+                fs::remove_file(&file)?;
+                self.crd_files.retain(|kept| *kept != file);
+            } else if crds.len() < all.len() {
+                fs::write(&file, yaml::to_stream(&crds.iter().map(|crd| crd.to_json()).collect_vec()))?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn crds(&self) -> Outcome<Vec<Object>> {
         let texts: Vec<_> = self.crd_files.iter().map(|file| files::read_text(file)).collect::<Result<_, _>>()?;
         Ok(texts.iter().map(|text| objects(text)).collect::<Outcome<Vec<_>>>()?.concat())
     }
 }
 
-/// A version as Helm reads it: with or without a `v`, a minor and a patch number.
+fn is_manifest(file: &Path) -> bool {
+    file.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end == *known))
+}
+
+/// A version as Helm reads it: with or without a `v`, leading zeros, a minor and a patch number.
 pub fn lenient_semver(text: &str) -> Option<semver::Version> {
     let text = text.strip_prefix('v').unwrap_or(text);
     let (core, rest) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
-    format!("{core}{}{rest}", ".0".repeat(2_usize.checked_sub(core.matches('.').count())?)).parse().ok()
+    let numbers: Vec<u64> = core.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+    format!("{}{rest}", numbers.into_iter().pad_using(3, |_| 0).join(".")).parse().ok()
+}
+
+/// helm-controller puts every release through kustomize, which refuses a repeated key or object. Helm takes the last.
+pub fn check_post_render(manifest: &str) -> Outcome {
+    let refuse = |cause: String| Failure::new(format!("error while running post render on manifests: {cause}"));
+    for document in manifest.split("\n---\n") {
+        if let Err(problem) = yaml::parse::<Value>(document, Path::new("manifest"))
+            && let [object] = &objects(document)?[..]
+        {
+            return Err(refuse(format!("{}: {}", object.id(), problem.message)));
+        }
+    }
+    let all = objects(manifest)?;
+    let repeated = all.iter().map(|object| (object.at("apiVersion").text(), object.id())).duplicates().next();
+    repeated.map_or(Ok(()), |(_, id)| Err(refuse(format!("may not add resource with an already registered id: {id}"))))
 }
 
 /// The objects of a manifest, with lists opened.
@@ -176,6 +213,7 @@ mod tests {
         "name: a\r\nversion: \"1.0.0+old\" # pinned\r\nappVersion: 1.10\r\n",
         "\"1.0.0+abc\" # pinned\r\nappVersion: 1.10"
     )]
+    #[case("name: a\nversion: '25.03'\n", "version: '25.3.0+abc'")]
     #[case("{name: a, version: 1.0.0}", "version: 1.0.0+abc}")]
     fn only_the_charts_own_version_is_rewritten(#[case] index: &str, #[case] rewritten: &str) {
         let root = tempfile::tempdir().unwrap();
@@ -183,5 +221,32 @@ mod tests {
         Chart::find(root.path(), &["a/Chart.yaml".into()]).unwrap().set_build("abc").unwrap();
         let text = fs::read_to_string(root.path().join("a/Chart.yaml")).unwrap();
         assert!(text.contains(rewritten), "{text}");
+    }
+
+    const MAP: &str = "---\n# Source: a.yaml\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
+
+    #[rstest]
+    #[case(format!("{MAP}---\n# Source: empty.yaml\n"), None)]
+    #[case(format!("{MAP}data:\n  colour: red\n  colour: red\n"), Some("colour"))]
+    #[case(MAP.repeat(2), Some("already registered id: ConfigMap/a"))]
+    fn a_repeated_key_or_object_is_refused(#[case] manifest: String, #[case] named: Option<&str>) {
+        let message = check_post_render(&manifest).err().map(|failure| failure.message);
+        assert_eq!(message.is_some(), named.is_some(), "{message:?}");
+        assert!(message.unwrap_or_default().contains(named.unwrap_or_default()));
+    }
+
+    #[test]
+    fn a_crds_folder_gives_only_its_crds() {
+        let root = tempfile::tempdir().unwrap();
+        let crd = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\nmetadata: {name: a}\n";
+        let (index, mixed) = ("{name: a, version: 1.0.0}", format!("{crd}{MAP}"));
+        let kept = [("a/Chart.yaml", index), ("a/crds/mixed.yaml", &mixed), ("a/templates/crds/map.yaml", MAP)];
+        for (file, text) in kept.into_iter().chain([("a/crds/map.yaml", MAP)]) {
+            files::write(&root.path().join(file), text).unwrap();
+        }
+        let mut chart = Chart::find(root.path(), &artifact::files(root.path()).unwrap()).unwrap();
+        chart.keep_only_crds().unwrap();
+        assert_eq!(chart.crds().unwrap().iter().map(Object::kind).collect_vec(), [&kinds::CRD]);
+        assert_eq!(artifact::files(root.path()).unwrap(), kept.map(|(file, _)| PathBuf::from(file)));
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ use super::status::{Status, is_ready};
 use super::{Ended, Flux, artifact, dependencies, duration, go_duration, health, interval, namespaced, not_found};
 use super::{referent, resource_of, source_named, values};
 use crate::deadline::Deadline;
-use crate::model::{GroupKind, Object, ObjectId};
+use crate::model::{GroupKind, Object, ObjectId, kinds};
 use crate::sim::runtime::{Failure, Outcome, sha256, stamp};
 use crate::{files, yaml};
 
@@ -99,6 +100,10 @@ async fn converge(
     *digest = Some(format!("sha256:{}", sha256(built)));
 
     status.reconciling(&doing("Detecting drift"));
+    if let Some(secret) = objects.iter().find(|object| is_masked(object)) {
+        let why = "is SOPS encrypted, configuring decryption is required for this secret to be reconciled";
+        return Err(("ReconciliationFailed", Failure::new(format!("Secret/{} {why}", namespaced(secret.id())))));
+    }
     let applied = apply::apply_all(flux, objects, object.at("spec.force").is_true(), timeout).await;
     let applied = applied.map_err(under("ReconciliationFailed"))?;
     status.fields["inventory"] = apply::inventory(applied.iter().map(|(target, _)| target));
@@ -155,6 +160,14 @@ fn read_objects(text: &str) -> Outcome<Vec<Object>> {
     let read =
         |document| Object::from_json(document).map_err(|field| Failure::new(format!("an object has no {field}")));
     documents.into_iter().map(read).collect()
+}
+
+/// Whether this is an encrypted Secret, for which `flux build` prints a mask in place of each value.
+fn is_masked(object: &Object) -> bool {
+    let values = ["data", "stringData"].into_iter().flat_map(|key| object.at(key).entries());
+    let mut texts =
+        values.map(|(_, value)| BASE64_STANDARD.decode(value.text()).unwrap_or_else(|_| value.text().into()));
+    *object.kind() == kinds::SECRET && texts.any(|text| String::from_utf8_lossy(&text).contains("**SOPS**"))
 }
 
 async fn to_check(

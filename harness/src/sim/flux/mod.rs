@@ -4,12 +4,15 @@
 mod apply;
 mod artifact;
 mod charts;
+mod copy;
 mod generator;
 mod health;
 mod helm;
+mod kstatus;
 mod kustomization;
 mod oci_repository;
 mod release;
+mod sourceignore;
 mod status;
 mod support;
 mod values;

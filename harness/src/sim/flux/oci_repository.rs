@@ -1,15 +1,13 @@
 //! OCIRepository.
 
 use std::fs::File;
-use std::path::Path;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde_json::{Value, json};
 
 use super::artifact::{Unfetched, blocking};
+use super::sourceignore::Rules;
 use super::status::{Status, is_ready};
 use super::{Ended, Flux, duration};
 use crate::deadline::Deadline;
@@ -21,11 +19,6 @@ use crate::sim::runtime::{Failure, Outcome};
 
 const PULL_FAILED: &str = "OCIArtifactPullFailed";
 const LAYER_FAILED: &str = "OCIArtifactLayerOperationFailed";
-const ALWAYS_IGNORED: &str = ".git/ .gitignore .gitmodules .gitattributes";
-/// What a source with no rules of its own leaves out.
-const IGNORED_BY_DEFAULT: &str = "*.jpg *.jpeg *.gif *.png *.wmv *.flv *.tar.gz *.zip .github/ .circleci/ .travis.yml \
-    .gitlab-ci.yml appveyor.yml .drone.yml cloudbuild.yaml codeship-services.yml codeship-steps.yml .goreleaser.yml \
-    .sops.yaml .flux.yaml";
 
 pub async fn reconcile(flux: &Flux, source: &Object, status: &mut Status<'_>) -> Outcome<Ended> {
     status.begin_fetch().await?;
@@ -57,6 +50,11 @@ async fn fetch(flux: &Flux, source: &Object) -> Result<Value, Unfetched> {
     let deadline = Deadline::after(duration(source.at("spec.timeout")).unwrap_or(Duration::from_secs(60)));
 
     let (pinned, tag) = (source.at("spec.ref.digest").str(), source.at("spec.ref.tag").str().unwrap_or("latest"));
+    let is_stored = |revision: &str| is_ready(source) && source.at("status.artifact.revision").text() == revision;
+    // Only a tag is looked up again.
+    if pinned.is_some_and(is_stored) {
+        return Ok(source.at("status.artifact").to_json());
+    }
     let unresolved =
         |cause: String| Unfetched::new(PULL_FAILED, format!("failed to determine artifact digest: {cause}"));
     let repository = Repository::new(&address, login, ca.clone()).map_err(|error| unresolved(error.to_string()))?;
@@ -65,7 +63,7 @@ async fn fetch(flux: &Flux, source: &Object) -> Result<Value, Unfetched> {
     let found =
         found.ok_or_else(|| unresolved(format!("{location}: {reference}: MANIFEST_UNKNOWN: manifest unknown")))?;
     let revision = if pinned.is_some() { found.digest.clone() } else { format!("{tag}@{}", found.digest) };
-    if is_ready(source) && source.at("status.artifact.revision").text() == revision {
+    if is_stored(&revision) {
         return Ok(source.at("status.artifact").to_json());
     }
 
@@ -109,13 +107,12 @@ async fn fetch(flux: &Flux, source: &Object) -> Result<Value, Unfetched> {
             Unfetched::new(LAYER_FAILED, format!("failed to extract layer contents from artifact: {cause}"))
         })?;
     }
-    let own_rules = std::fs::read_to_string(content.join(".sourceignore")).unwrap_or_default();
     let rules = if is_extracted {
-        ignore_rules(&format!("{own_rules}\n{}", source.at("spec.ignore").text()))
+        Rules::read(&content, source.at("spec.ignore").text()).map_err(Failure::from)?
     } else {
-        Gitignore::empty()
+        Rules::none()
     };
-    let mut artifact = flux.store(source.id(), content, Some(revision), move |file| is_kept(&rules, file)).await?;
+    let mut artifact = flux.store(source.id(), content, Some(revision), rules).await?;
     artifact["metadata"] = json!(found.manifest.annotations);
     Ok(artifact)
 }
@@ -124,8 +121,10 @@ async fn fetch(flux: &Flux, source: &Object) -> Result<Value, Unfetched> {
 async fn secret_file(flux: &Flux, source: &Object, path: &str, key: &str) -> Result<Option<String>, Unfetched> {
     let Some(name) = source.at(path).key("name").str() else { return Ok(None) };
     let secret = flux.client.get(&SECRETS, &kinds::SECRET.id(source.namespace(), name)).await?;
-    let missing =
-        || Unfetched::new("AuthenticationFailed", format!("failed to get credential: secrets {name:?} not found"));
+    let missing = || {
+        let cause = format!("failed to get secret '{}/{name}': secrets {name:?} not found", source.namespace());
+        Unfetched::new("AuthenticationFailed", format!("failed to get credential: {cause}"))
+    };
     let encoded = secret.ok_or_else(missing)?.at("data").key(key).str().map(|text| BASE64_STANDARD.decode(text));
     Ok(encoded.and_then(|bytes| String::from_utf8(bytes.ok()?).ok()))
 }
@@ -139,36 +138,4 @@ fn login(docker_config: &str, host: &str) -> Option<Login> {
     let pair = pair.as_deref().and_then(|pair| pair.split_once(':'));
     pair.or(entry["username"].as_str().zip(entry["password"].as_str()))
         .map(|(user, password)| Login::new(user, password))
-}
-
-fn ignore_rules(own: &str) -> Gitignore {
-    let own: Vec<_> = own.lines().filter(|line| !line.trim().is_empty() && !line.starts_with('#')).collect();
-    let defaults = if own.is_empty() { IGNORED_BY_DEFAULT } else { "" };
-    let mut rules = GitignoreBuilder::new("");
-    for line in ALWAYS_IGNORED.split_whitespace().chain(defaults.split_whitespace()).chain(own) {
-        // As in Git, a malformed pattern matches nothing.
-        let _ = rules.add_line(None, line);
-    }
-    rules.build().unwrap_or_else(|_| Gitignore::empty())
-}
-
-fn is_kept(rules: &Gitignore, file: &Path) -> bool {
-    !rules.matched_path_or_any_parents(file, false).is_ignore()
-}
-
-#[cfg(test)]
-mod tests {
-    use rstest::rstest;
-
-    use super::*;
-
-    #[rstest]
-    #[case("", "charts/a.tar.gz", false)]
-    #[case("", "charts/a.tgz", true)]
-    #[case("!*", "charts/a.tar.gz", true)]
-    #[case("docs/", "docs/a/b.yaml", false)]
-    #[case("/*\n!/apps", "apps/a.yaml", true)]
-    fn default_rules_apply_only_to_a_source_without_its_own(#[case] own: &str, #[case] file: &str, #[case] kept: bool) {
-        assert_eq!(is_kept(&ignore_rules(own), Path::new(file)), kept);
-    }
 }

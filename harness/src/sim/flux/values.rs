@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::Flux;
+use crate::bundle::helm::merge_values;
 use crate::model::{Field, Object};
 use crate::sim::resources::{CONFIG_MAPS, SECRETS};
 use crate::sim::runtime::{Failure, Outcome};
@@ -46,8 +47,8 @@ pub async fn variables(flux: &Flux, kustomization: &Object) -> Outcome<Texts> {
 
 /// A release's values: each reference in turn, then the inline ones.
 pub async fn of_release(flux: &Flux, release: &Object) -> Outcome<Value> {
-    let (mut values, inline) = (json!({}), release.at("spec.values").to_json());
-    let mut targeted = Vec::new();
+    let inline = Some(release.at("spec.values").to_json()).filter(Value::is_object);
+    let (mut values, mut inline) = (json!({}), inline.unwrap_or(json!({})));
     for reference in release.at("spec.valuesFrom").items() {
         let key = reference.key("valuesKey").str().unwrap_or("values.yaml");
         let unresolved = |cause: &dyn std::fmt::Display| {
@@ -57,53 +58,65 @@ pub async fn of_release(flux: &Flux, release: &Object) -> Outcome<Value> {
                 "could not resolve {kind} chart values reference '{namespace}/{name}' with key '{key}': {cause}"
             ))
         };
-        let Some(texts) = read(flux, reference, release).await.map_err(|cause| unresolved(&cause))? else { continue };
-        let text = texts.get(key).ok_or_else(|| unresolved(&"key not found"))?;
-        match reference.key("targetPath").str() {
-            Some(path) => targeted.push(
-                at_path(path, text)
-                    .ok_or_else(|| unresolved(&"the emulated Flux does not implement list indexes in targetPath"))?,
-            ),
-            None => {
+        let texts = read(flux, reference, release).await.map_err(|cause| unresolved(&cause))?;
+        match (texts.unwrap_or_default().get(key), reference.key("targetPath").str()) {
+            (None, _) if reference.key("optional").is_true() => {}
+            (None, _) => return Err(unresolved(&"key not found")),
+            (Some(_), Some(path)) if path.contains('[') => {
+                return Err(unresolved(&"the emulated Flux does not implement list indexes in targetPath"));
+            }
+            (Some(text), Some(path)) => set(&mut values, &mut inline, path, text),
+            (Some(text), None) => {
                 let documents =
                     yaml::documents(text, Path::new(key)).map_err(|problem| unresolved(&problem.message))?;
-                merge(&mut values, documents.into_iter().next().unwrap_or(json!({})));
+                values = merge_values(&[values, documents.into_iter().next().unwrap_or_default()]);
             }
         }
     }
-    // A value with a target path beats even the inline ones.
-    inline.is_object().then_some(inline).into_iter().chain(targeted).for_each(|layer| merge(&mut values, layer));
-    Ok(values)
+    Ok(merge_values(&[values, inline]))
 }
 
-/// One value at a dotted path, typed as `helm --set` would type it.
-fn at_path(path: &str, text: &str) -> Option<Value> {
+/// Sets one value at a dotted path, typed as `helm --set` would type it.
+fn set(values: &mut Value, inline: &mut Value, path: &str, text: &str) {
     let quoted = ['"', '\''].iter().find_map(|quote| text.strip_prefix(*quote)?.strip_suffix(*quote));
     let typed =
         serde_json::from_str(text).ok().filter(|value: &Value| value.is_boolean() || value.is_i64() || value.is_null());
     let leaf = quoted.map(Value::from).or(typed).unwrap_or_else(|| text.into());
-    let keys = path.replace("\\.", "\0");
-    (!path.contains('[')).then(|| keys.rsplit('.').fold(leaf, |inner, key| json!({key.replace('\0', "."): inner})))
-}
-
-fn merge(base: &mut Value, layer: Value) {
-    match (base, layer) {
-        (Value::Object(base), Value::Object(layer)) => {
-            layer.into_iter().for_each(|(key, value)| merge(base.entry(key).or_insert(Value::Null), value));
-        }
-        (base, layer) => *base = layer,
+    let keys: Vec<_> = path.replace("\\.", "\0").split('.').map(|key| key.replace('\0', ".")).collect();
+    // The inline values are merged in last. They lose only in a map that no earlier reference had, since
+    // helm-controller then writes into their own.
+    let had_parent = keys[..keys.len() - 1].iter().fold(&*values, |inner, key| &inner[key]).is_object();
+    if !had_parent && let Some(own) = keys.iter().try_fold(&mut *inline, |inner, key| inner.get_mut(key)) {
+        *own = leaf.clone();
     }
+    let layer = keys.iter().rev().fold(leaf, |inner, key| json!({key: inner}));
+    *values = merge_values(&[values.take(), inline.clone(), layer]);
 }
 
 #[cfg(test)]
 mod tests {
+    use rstest::rstest;
+
     use super::*;
 
     #[test]
     fn maps_merge_and_a_null_stays_to_remove_the_charts_default() {
         let mut values = json!({"a": {"b": 1, "c": [1]}});
-        merge(&mut values, json!({"a": {"c": [2], "d": null}}));
-        merge(&mut values, at_path(r"a.x\.y", "'3'").unwrap());
+        set(&mut values, &mut json!({"a": {"c": [2], "d": null}}), r"a.x\.y", "'3'");
         assert_eq!(values, json!({"a": {"b": 1, "c": [2], "d": null, "x.y": "3"}}));
+    }
+
+    #[rstest]
+    #[case(json!({}), "image.tag", "target")]
+    #[case(json!({"image": {}}), "image.tag", "inline")]
+    #[case(json!({}), "tag", "inline")]
+    fn a_target_path_beats_inline_values_only_in_a_map_of_theirs(
+        #[case] mut values: Value,
+        #[case] path: &str,
+        #[case] winner: &str,
+    ) {
+        let mut inline = json!({"tag": "inline", "image": {"tag": "inline"}});
+        set(&mut values, &mut inline, path, "target");
+        assert_eq!(merge_values(&[values, inline]).pointer(&format!("/{}", path.replace('.', "/"))).unwrap(), winner);
     }
 }

@@ -95,15 +95,12 @@ impl<'a> Release<'a> {
     pub async fn deploy(&self, action: Action, chart: &Chart, values: &Value) -> Outcome {
         let settings = self.object.at("spec").key(action.name());
         let is_set = |key: &str| settings.key(key).is_true();
-        let crd_policy = settings.key("crds").str().unwrap_or(if is_set("skipCRDs") { "Skip" } else { "Create" });
+        // helm-controller no longer reads `skipCRDs`, and with server-side apply `Create` updates a CRD too.
+        let skips_crds = settings.key("crds").text() == "Skip";
         // `helm upgrade` never touches the `crds` folder.
-        if action == Action::Upgrade {
+        if action == Action::Upgrade && !skips_crds {
             for crd in chart.crds()? {
-                match crd_policy {
-                    "Create" => self.flux.client.create(&CRDS, crd.to_json()).await?,
-                    "CreateReplace" => drop(self.flux.client.apply(&CRDS, crd.id(), "helm", &crd.to_json()).await?),
-                    _ => {}
-                }
+                self.flux.client.apply(&CRDS, crd.id(), "helm", &crd.to_json()).await?;
             }
         }
         let file = self.scratch.join("values.yaml");
@@ -112,7 +109,7 @@ impl<'a> Release<'a> {
             ("--server-side=true", true),
             ("--force-conflicts", true),
             ("--reset-values", action == Action::Upgrade),
-            ("--skip-crds", crd_policy == "Skip"),
+            ("--skip-crds", skips_crds),
             ("--create-namespace", is_set("createNamespace") && self.object.at("spec.targetNamespace").exists()),
             ("--take-ownership", !is_set("disableTakeOwnership")),
             ("--wait-for-jobs", !is_set("disableWait") && !is_set("disableWaitForJobs")),

@@ -98,7 +98,8 @@ async fn prepare(flux: &Flux, object: &Object, source: &Object, dir: &Path) -> R
     let values = values::of_release(flux, object).await.map_err(|cause| ("ValuesError", cause))?;
     let load = async {
         flux.check_out(source, dir).await?;
-        let chart = Chart::find(dir, &artifact::files(dir)?)?;
+        let mut chart = Chart::find(dir, &artifact::files(dir)?)?;
+        chart.keep_only_crds()?;
         // Helm obeys this file in a folder, but not in an archive.
         let _ = std::fs::remove_file(chart.dir.join(".helmignore"));
         Ok::<_, Failure>(chart)
@@ -179,6 +180,11 @@ async fn attempt(
     let outcome = release.deploy(action, &wanted.chart, &wanted.values).await;
     let made =
         release.newest().await?.filter(|made| before.as_ref().is_none_or(|before| made.version > before.version));
+    // Flux stops at such a manifest before it stores a release.
+    let (outcome, made) = match made.as_ref().map(|made| helm::check_post_render(&made.manifest)) {
+        Some(Err(cause)) => (Err(cause), None),
+        _ => (outcome, made),
+    };
     if let Some(made) = &made {
         remember(status, made, action.name(), snapshot_of(wanted));
     }
@@ -339,6 +345,7 @@ mod tests {
     #[case("run-1@sha256:a", Some("run-1@sha256:a"))]
     #[case("v1.2_build@sha256:a", Some("sha256:a"))]
     #[case("20270102-abc@sha256:a", None)]
+    #[case("2027.01.02@sha256:a", None)]
     fn a_tag_that_reads_as_a_version_must_be_the_charts(#[case] revision: &str, #[case] tracked: Option<&str>) {
         assert_eq!(tracked_digest(revision, "1.2.0").ok(), tracked);
     }
