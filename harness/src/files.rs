@@ -5,8 +5,6 @@ use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use crate::error::{Context, Error, Problem, Result};
 
 /// The largest config, values file or manifest that is read.
@@ -79,11 +77,6 @@ pub fn make_dir(path: &Path) -> Result<()> {
 /// Pretty JSON with a final newline. GitHub's runner obeys `##[` anywhere in a line, so that is escaped.
 pub fn to_json(value: &impl serde::Serialize) -> String {
     serde_json::to_string_pretty(value).expect("our types have only string keys").replace("##[", r"##\u005b") + "\n"
-}
-
-/// The SHA-256 of some bytes, in hex.
-pub fn sha256(content: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(content))
 }
 
 /// The per-user folder for what can be fetched again: programs and charts.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::api::Api;
-use crate::config::gate::{Check, Gate, Gpus};
+use crate::config::gate::{Check, Gate};
 use crate::config::{self, Plan, Span};
 use crate::deadline::Deadline;
 pub use crate::error::{Error, Problem, Result};
@@ -163,7 +163,7 @@ impl Wait {
 
     /// Requires this many GPU nodes, each offering this many GPUs.
     pub fn gpus(mut self, nodes: u32, per_node: u32) -> Self {
-        self.rules.gate.gpus = Some(Gpus { nodes, per_node, ..self.rules.gate.gpus.unwrap_or_default() });
+        self.rules.gate.require_gpus(nodes, per_node);
         self
     }
 

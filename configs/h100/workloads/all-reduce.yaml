@@ -55,3 +55,4 @@ metadata:
   name: all-reduce
 spec:
   runtimeRef: {kind: TrainingRuntime, name: all-reduce}
+  trainer: {numNodes: 2}

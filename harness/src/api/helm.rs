@@ -105,10 +105,15 @@ impl Release {
 
 /// Every revision, oldest first, of the releases whose Secrets match the `labels` selector, which may be empty.
 pub async fn releases(api: &Api, namespace: Option<&str>, labels: &str, deadline: &Deadline) -> Result<Vec<Release>> {
-    let selector = ["owner=helm", labels].iter().filter(|part| !part.is_empty()).join(",");
-    let secrets = api.list(&kinds::SECRET, namespace, &selector, deadline).await?;
+    let secrets = secrets(api, namespace, labels, deadline).await?;
     let order = |release: &Release| (release.namespace.clone(), release.name.clone(), release.version);
     Ok(secrets.iter().map(Release::of).sorted_by_key(order).collect())
+}
+
+/// Helm's Secrets that match the `labels` selector, which may be empty.
+pub async fn secrets(api: &Api, namespace: Option<&str>, labels: &str, deadline: &Deadline) -> Result<Vec<Object>> {
+    let selector = ["owner=helm", labels].iter().filter(|part| !part.is_empty()).join(",");
+    api.list(&kinds::SECRET, namespace, &selector, deadline).await
 }
 
 /// The revision that a Secret holds.

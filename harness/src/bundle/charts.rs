@@ -12,6 +12,7 @@ use crate::config::registry::Registry;
 use crate::deadline::Deadline;
 use crate::error::{Context, Error, Problem, Result};
 use crate::log::Log;
+use crate::model::sha256;
 use crate::{files, yaml};
 
 /// Deeper than any real chart, so that `file://` dependencies that form a cycle end.
@@ -114,7 +115,7 @@ impl<'a> Stager<'a> {
             repo => (remote.chart.to_owned(), repo),
         };
         let cache = files::cache_dir()?.join("charts");
-        let cached = cache.join(files::sha256(format!("{chart} {repo:?} {:?}", remote.version))).with_extension("tgz");
+        let cached = cache.join(sha256(format!("{chart} {repo:?} {:?}", remote.version))).with_extension("tgz");
         let is_range =
             remote.version.is_some_and(|version| semver::Version::parse(version.trim_start_matches('v')).is_err());
         if cached.is_file() && !is_range {

@@ -50,13 +50,18 @@ pub struct Release {
 pub enum Content {
     /// A chart folder or archive on this machine. Later values win.
     Chart { path: PathBuf, helm_name: String, values: Vec<Value> },
-    /// A chart that the deployer fetches itself, so that its objects are known only from the deployer.
+    /// A chart or folder that the deployer fetches itself, so that its objects are known only from the deployer.
     RemoteChart { helm_name: String },
     /// Objects, as they are applied.
     Manifests(Vec<Value>),
 }
 
 impl Release {
+    /// Whether only its deployer knows its objects.
+    pub fn is_remote(&self) -> bool {
+        matches!(self.content, Content::RemoteChart { .. })
+    }
+
     /// The namespace and name under which Helm stores it.
     pub fn helm_id(&self) -> (String, String) {
         let name = match &self.content {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::shared::{self, ConfigArgs, Format, LaneArgs, OutputArgs};
-use crate::bundle::{self, Content, render};
+use crate::bundle::{self, render};
 use crate::config::{Plan, Span};
 use crate::deadline::Deadline;
 use crate::error::Result;
@@ -92,7 +92,7 @@ impl Checked {
         let contents = stack.contents(plan.deployers[0]);
         let component = |release: &bundle::Release| {
             let declared = contents.declared.iter().find(|declared| declared.component == release.name);
-            let declared = declared.filter(|_| !matches!(release.content, Content::RemoteChart { .. }));
+            let declared = declared.filter(|_| !release.is_remote());
             Component { name: release.name.clone(), objects: declared.map(|declared| declared.objects.len()) }
         };
         let lane = |lane: crate::model::LaneInfo| {

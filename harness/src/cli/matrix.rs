@@ -9,7 +9,6 @@ use crate::error::{Context, Error, Problem, Result, did_you_mean};
 use crate::files;
 use crate::log::Log;
 use crate::model::{ClusterType, Deployer};
-use crate::run::console;
 
 /// GitHub refuses a larger matrix.
 const MOST_CELLS: usize = 256;
@@ -61,7 +60,7 @@ pub struct Cell {
 
 impl Args {
     pub async fn run(self) -> Result<u8> {
-        let log = Log::new(Vec::new(), vec![console::progress()]);
+        let log = shared::console_log();
         let sources = Error::gather(self.config_files()?.iter().map(|file| Source::read(file)))?;
         let declared = sources.iter().flat_map(|source| source.config.environments.keys()).unique().collect_vec();
         if let Some(unknown) = self.env.iter().find(|name| !declared.contains(name)) {

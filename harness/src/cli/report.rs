@@ -96,8 +96,14 @@ fn compare_across(runs: &[Report], folders: &[&PathBuf], gaps: &mut Vec<Finding>
             let side = if are_unique { lane.name.clone() } else { place.display().to_string() };
             Ok((side, read_inventory(&place.join(compare::INVENTORY_FILE))?))
         });
-        match Error::gather(sides) {
-            Ok(sides) => comparisons.push(Comparison { of, parity: compare::parity(&sides) }),
+        match Error::gather(sides).map(|sides| compare::parity(&sides)) {
+            Ok(parity) => {
+                if parity.differences.is_empty() && parity.skipped_secret_values() {
+                    let message = "Secret values could not be compared; give every run the same SHAKEDOWN_PARITY_KEY";
+                    gaps.push(gap(format!("Parity/{of}"), "OtherParityKey", message.into()));
+                }
+                comparisons.push(Comparison { of, parity });
+            }
             Err(error) => gaps.push(gap(format!("Parity/{of}"), "NoInventory", error.to_string())),
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! They stay out of the process's own mask, since many are ordinary words that would mangle every report.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::sync::LazyLock;
 
@@ -57,7 +58,12 @@ impl Secrets {
 
     /// A log or a message that is safe to upload.
     pub fn text(&self, text: &str) -> String {
-        redact::text(&self.0.as_ref().map_or(text.into(), |values| values.replace_all(text, MASK)))
+        redact::text(&self.values_hidden(text))
+    }
+
+    /// The text without these Secrets' values, and otherwise as it is.
+    pub fn values_hidden<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.0.as_ref().map_or(text.into(), |values| values.replace_all(text, MASK))
     }
 
     /// An object that is safe to upload.

@@ -46,6 +46,8 @@ pub struct Installed<'a> {
     pub hooks: Vec<String>,
     /// The stack's objects, rendered twice.
     pub renders: [&'a [Object]; 2],
+    /// A digest of all that they were rendered from, if there is one.
+    pub stack: Option<String>,
 }
 
 /// A lane's objects, ready to compare and safe to publish.
@@ -55,6 +57,9 @@ pub struct Inventory {
     format_version: u32,
     pub(super) deployer: Deployer,
     pub(super) key_fingerprint: String,
+    /// The stack's digest, if every hidden value is the one that the stack renders. It then stands for them all.
+    #[serde(default)]
+    pub(super) secrets_rendered_from: Option<String>,
     pub(super) hooks: BTreeSet<String>,
     pub(super) ignore: Vec<Ignore>,
     pub(super) set_aside: Vec<SetAside>,
@@ -77,6 +82,7 @@ impl Inventory {
             is_flux: installed.deployer == Deployer::Flux,
             secrets: secret_texts(&installed),
             hits: BTreeMap::new(),
+            hid_unrendered: false,
         };
         let live = installed.live.iter().sorted_by_key(|object| object.id()).dedup_by(|a, b| a.id() == b.id());
         let objects = live.map(|object| {
@@ -95,6 +101,7 @@ impl Inventory {
             hooks: installed.hooks.into_iter().collect(),
             ignore: config.ignore.clone(),
             objects: objects.collect(),
+            secrets_rendered_from: installed.stack.filter(|_| !cleaner.hid_unrendered),
             set_aside: cleaner.hits.into_values().collect(),
         }
     }
@@ -139,6 +146,7 @@ struct Cleaner<'a> {
     is_flux: bool,
     secrets: Vec<String>,
     hits: BTreeMap<&'static str, SetAside>,
+    hid_unrendered: bool,
 }
 
 impl Cleaner<'_> {
@@ -196,12 +204,15 @@ impl Cleaner<'_> {
             let plain = |text: &str| DRESSED_VERSION.replace_all(text, "$1").into_owned();
             *text = declared.filter(|declared| plain(declared) == plain(&bare)).map_or(bare, str::to_owned);
         }
+        let is_unrendered = declared.unwrap_or_default() != text;
         if *object.kind() == kinds::SECRET && matches!(path, [Step::Key(top), _] if top == "data") {
+            self.hid_unrendered |= is_unrendered;
             *text = self.key.hide(text.as_bytes());
             return;
         }
         for secret in &self.secrets {
             if text.contains(secret) {
+                self.hid_unrendered |= is_unrendered;
                 *text = text.replace(secret, &self.key.hide(secret.as_bytes()));
             }
         }

@@ -38,6 +38,7 @@ rules! {
     PER_RENDER = "per-render": "the value differs between two renders of one chart, as generated passwords do",
     CHECKSUM = "content-checksum": "a checksum annotation repeats content that is compared itself, and may be of a Secret",
     OTHER_KEY = "other-parity-key": "the value was hashed under different keys, so it was not compared",
+    AS_RENDERED = "same-render": "the value was hashed under different keys, but each side has what the same stack renders",
     NAMESPACE = "environment-namespace": "each environment has its own name for the namespace",
 }
 

@@ -26,6 +26,8 @@ pub fn parity(sides: &[(String, Inventory)]) -> Parity {
     let accepted: Vec<_> = inventories().flat_map(|inventory| &inventory.ignore).filter_map(Accepted::new).collect();
     accepted.iter().for_each(|accepted| add_hits(&mut parity, accepted.set_aside(0)));
     let same_key = inventories().map(|inventory| &inventory.key_fingerprint).all_equal();
+    let origin = inventories().map(|inventory| &inventory.secrets_rendered_from).all_equal_value();
+    let under_other_keys = if matches!(origin, Ok(Some(_))) { noise::AS_RENDERED } else { noise::OTHER_KEY };
 
     let mut objects: BTreeMap<&ObjectId, Sides> = BTreeMap::new();
     for (side, inventory) in inventories().enumerate() {
@@ -38,7 +40,7 @@ pub fn parity(sides: &[(String, Inventory)]) -> Parity {
         for (path, values) in differing(versions) {
             let by_rule = is_generated(&values).then(|| noise::PER_RENDER.with_hits(1));
             let by_user = || accepted.iter().find(|accepted| accepted.covers(id, &path)).map(|one| one.set_aside(1));
-            let unseen = || (!same_key && differ_only_in_hashes(&values)).then(|| noise::OTHER_KEY.with_hits(1));
+            let unseen = || (!same_key && differ_only_in_hashes(&values)).then(|| under_other_keys.with_hits(1));
             match by_rule.or_else(by_user).or_else(unseen) {
                 Some(entry) => add_hits(&mut parity, entry),
                 None => parity.differences.push(difference(id, &path, &parity.compared, values)),

@@ -20,8 +20,11 @@ fn secret(password: &str) -> Object {
 
 fn inventory(deployer: Deployer, live: &[Object], renders: [&[Object]; 2], ignore: Value, key: &str) -> Inventory {
     let config = serde_json::from_value(json!({"ignore": ignore})).unwrap();
-    let inventory =
-        Inventory::new(Installed { deployer, live, hooks: vec![], renders }, &config, &Key::new(key).unwrap());
+    let inventory = Inventory::new(
+        Installed { deployer, live, hooks: vec![], renders, stack: None },
+        &config,
+        &Key::new(key).unwrap(),
+    );
     serde_json::from_str(&serde_json::to_string(&inventory).unwrap()).unwrap()
 }
 
@@ -123,6 +126,21 @@ fn secret_values_under_different_keys_are_skipped_unless_the_user_ignores_them()
     let other = |ignore| inventory(Deployer::Helmfile, &live, [&live, &live], ignore, &KEY.repeat(2));
     assert!(compare(plain(&live), other(json!([]))).skipped_secret_values());
     assert!(!compare(plain(&live), other(json!([{"object": "Secret/login", "reason": "r"}]))).skipped_secret_values());
+}
+
+#[rstest::rstest]
+#[case::as_rendered("a", "same", false)]
+#[case::changed_on_the_cluster("b", "same", true)]
+#[case::another_stack("a", "other", true)]
+fn secrets_that_one_stack_rendered_need_no_common_key(#[case] live: &str, #[case] stack: &str, #[case] skipped: bool) {
+    let side = |live: &str, stack: &str, key: &str| {
+        let (live, rendered, stack) = ([secret(live)], [secret("a")], Some(stack.into()));
+        let installed =
+            Installed { deployer: Deployer::Helmfile, live: &live, hooks: vec![], renders: [&rendered; 2], stack };
+        Inventory::new(installed, &Default::default(), &Key::new(key).unwrap())
+    };
+    let parity = compare(side("a", "same", KEY), side(live, stack, &KEY.repeat(2)));
+    assert_eq!((parity.skipped_secret_values(), paths(&parity)), (skipped, vec![]));
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashSet};
 use itertools::Itertools;
 use tokio::sync::watch;
 
-use super::argocd::{Lag, Lagging};
 use super::installed;
+use super::refresh::{Lag, Lagging};
 use super::timeline::Timeline;
 use crate::bundle::Bundle;
 use crate::bundle::render::Declared;
@@ -70,7 +70,7 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// The onlooker for a wait on `rules`, which says on `lagging` which Applications need a refresh.
+    /// The onlooker for a wait on `rules`, which says on `lagging` which objects need a refresh.
     pub(super) fn until_terminal<'b>(
         &'b mut self,
         rules: &'b Rules,
@@ -119,8 +119,14 @@ pub struct UntilTerminal<'a, 'b> {
 
 impl UntilTerminal<'_, '_> {
     fn lag(&self, id: &ObjectId, component: Option<&str>, terminal: &Judgement, snapshot: &Snapshot) -> Option<Lag> {
-        let application = snapshot.get(id).filter(|_| id.kind == kinds::APPLICATION)?;
         let is_own = |finding: &&Finding| finding.namespace == id.namespace && finding.object == id.to_string();
+        if id.kind == kinds::OCI_REPOSITORY {
+            let Finding { reason, message, .. } = terminal.findings.iter().find(is_own)?;
+            // A bundle's source may be in another namespace than the Secret that was written for it.
+            let lacks_login = reason == Reason::Unauthorized.name() || message.contains("failed to get secret");
+            return lacks_login.then_some(Lag::Source);
+        }
+        let application = snapshot.get(id).filter(|_| id.kind == kinds::APPLICATION)?;
         let Some(finding) = terminal.findings.iter().find(is_own) else {
             return holds_up_waves(application).then_some(Lag::Policy);
         };

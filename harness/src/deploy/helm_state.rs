@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::api::{Api, helm};
 use crate::deadline::Deadline;
 use crate::error::Result;
-use crate::model::{Object, kinds};
+use crate::model::Object;
 
 /// A release's namespace and name.
 pub type ReleaseId = (String, String);
@@ -18,8 +18,6 @@ pub struct Revision {
     pub status: String,
     pub secret: Object,
 }
-
-pub type Record = helm::Release;
 
 /// The newest revision of each release among these Secrets. Their metadata is enough.
 pub fn newest<'a>(secrets: impl IntoIterator<Item = &'a Object>) -> BTreeMap<ReleaseId, Revision> {
@@ -39,14 +37,14 @@ pub async fn read(api: &Api, releases: &[ReleaseId], deadline: &Deadline) -> Res
         return Ok(BTreeMap::new());
     }
     let names: Vec<_> = releases.iter().map(|(_, name)| name.as_str()).collect();
-    let selector = format!("owner=helm,status!=superseded,name in ({})", names.join(","));
-    let mut found = newest(&api.list(&kinds::SECRET, None, &selector, deadline).await?);
+    let selector = format!("status!=superseded,name in ({})", names.join(","));
+    let mut found = newest(&helm::secrets(api, None, &selector, deadline).await?);
     found.retain(|id, _| releases.contains(id));
     Ok(found)
 }
 
 impl Revision {
-    pub fn record(&self) -> Result<Record> {
+    pub fn record(&self) -> Result<helm::Release> {
         helm::record(&self.secret)
     }
 }

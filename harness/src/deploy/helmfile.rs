@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
+use super::helm_failure::{RELEASE_FAILED, failure, pattern};
 use super::helm_state::{self, ReleaseId, Revision};
 use super::{Deployment, Follower};
 use crate::deadline::Deadline;
@@ -17,24 +18,9 @@ use crate::process::{Command, Scratch};
 use crate::tools::{Tool, Tools};
 use crate::wait::{Onlooker, Waiter};
 
-const RELEASE_FAILED: &str = "ReleaseFailed";
 const ATTEMPTS: u32 = 6;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
-
-static REJECTED: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(\w+)(?:\.[\w.-]+)? "([^"]*)" is invalid"#));
-static TRANSIENT: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(concat!(
-        "connection refused|connection reset|i/o timeout|TLS handshake timeout|unexpected EOF|: EOF|http2: |cluster unreachable|",
-        "etcdserver: (leader changed|request timed out|no leader)|unable to handle the request|[Tt]oo many requests|",
-        "unable to return a response in the time|an error on the server|failed calling webhook|Operation cannot be fulfilled",
-    ))
-});
-static ACCESS: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r#"is forbidden: User |must be logged in|Unauthorized|no space left"#));
 static FAILED_RELEASE: LazyLock<Regex> = LazyLock::new(|| pattern(r"failed processing release ([^\s:]+):"));
 static HELM_ERROR: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?s)Error: (.*?)(?:\n\s*\n|\nCOMBINED OUTPUT|$)"));
 
@@ -169,24 +155,6 @@ fn unrecorded(deployment: &Deployment<'_>, releases: &[ReleaseId], output: &crat
     }
 }
 
-/// What Helm's complaint means: a rejected object, a fault that may pass, or a failed release.
-pub fn failure(subject: &str, namespace: &str, complaint: &str) -> Finding {
-    let finding = match REJECTED.captures(complaint) {
-        Some(rejected) => {
-            Finding::about(format!("{}/{}", &rejected[1], &rejected[2]), State::Fail, "Rejected", complaint)
-        }
-        None if TRANSIENT.is_match(complaint) => Reason::Retrying.about(subject, complaint).blame_environment(),
-        None if ACCESS.is_match(complaint) => {
-            Finding::about(subject, State::Error, "Refused", complaint).blame_environment()
-        }
-        None if complaint.contains("signal: ") => {
-            Finding::about(subject, State::Error, "Killed", complaint).blame_environment()
-        }
-        None => Finding::about(subject, State::Fail, RELEASE_FAILED, complaint),
-    };
-    Finding { namespace: namespace.into(), ..finding }
-}
-
 /// Terminal-pass for helmfile: each release's newest revision is `deployed`.
 pub async fn all_deployed(deployment: &Deployment<'_>, deadline: &Deadline) -> Result<Judgement> {
     let releases = release_ids(deployment);
@@ -256,31 +224,5 @@ impl Onlooker for WhileRunning<'_, '_> {
         let (done, all) = (self.releases.iter().filter(|id| is_now(id, "deployed")).count(), self.releases.len());
         findings.push(Reason::Progressing.about("Deployer/helmfile", format!("{done} of {all} releases are deployed")));
         findings
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use rstest::rstest;
-
-    use super::*;
-
-    #[rstest]
-    #[case(
-        r#"server-side apply failed: Service "web" is invalid: spec.ports[0].port: Invalid value: 99999"#,
-        "Service/web",
-        State::Fail
-    )]
-    #[case(r#"Deployment.apps "api" is invalid: spec.selector: Required value"#, "Deployment/api", State::Fail)]
-    #[case("create: failed to create: etcdserver: leader changed", "Release/r", State::Pending)]
-    #[case(r#"secrets is forbidden: User "ci" cannot list resource "secrets""#, "Release/r", State::Error)]
-    #[case("failed pre-install: job setup failed: BackoffLimitExceeded", "Release/r", State::Fail)]
-    fn a_complaint_names_its_object_and_whether_a_retry_may_help(
-        #[case] complaint: &str,
-        #[case] object: &str,
-        #[case] state: State,
-    ) {
-        let finding = failure("Release/r", "ns", complaint);
-        assert_eq!((finding.object.as_str(), finding.state), (object, state));
     }
 }

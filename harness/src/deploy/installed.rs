@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::Deployment;
 use super::helm_state::{self, ReleaseId};
-use crate::api::Api;
+use crate::api::{Api, helm};
 use crate::bundle::render::Declared;
 use crate::bundle::{Bundle, Entry, manifests};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
-use crate::judge::Expected;
+use crate::judge::{Expected, flux};
 use crate::model::{Field, Object, ObjectId, kinds};
 use crate::yaml;
 
@@ -46,25 +46,38 @@ impl Installed {
             );
         }
         let mut seen: HashSet<_> = bundle.awaited.iter().map(|(id, _)| id.clone()).collect();
-        let owners =
-            bundle.awaited.iter().filter(|(id, _)| [kinds::APPLICATION, kinds::HELM_RELEASE].contains(&id.kind));
-        let mut owners = owners.filter_map(|(id, component)| Some((id.clone(), component.as_ref()?))).collect_vec();
+        let is_remote = |name: &String| bundle.releases.iter().any(|it| it.name == *name && it.is_remote());
+        let renders = |id: &ObjectId, component: &String| {
+            [kinds::APPLICATION, kinds::HELM_RELEASE].contains(&id.kind)
+                || (id.kind == kinds::KUSTOMIZATION && is_remote(component))
+        };
+        let owners = bundle.awaited.iter().filter_map(|(id, component)| Some((id.clone(), component.as_ref()?)));
+        let mut owners = owners.filter(|(id, component)| renders(id, component)).collect_vec();
         while !owners.is_empty() {
             let found = try_join_all(owners.iter().map(|(id, _)| api.get(id, deadline))).await?;
             for ((_, component), owner) in std::mem::take(&mut owners).into_iter().zip(found) {
                 let latest = owner.as_ref().and_then(|owner| owner.at("status.history").items().next());
-                match (&owner, latest) {
+                // A source outside the bundle may hold deployers' objects that the bundle does not show.
+                let children = match (&owner, latest) {
                     (Some(owner), Some(latest)) if *owner.kind() == kinds::HELM_RELEASE => {
                         let id = (owner.at("status.storageNamespace").text().into(), latest.key("name").text().into());
                         releases.push((id, component, latest.key("namespace").text().into()));
+                        continue;
+                    }
+                    (Some(owner), _)
+                        if *owner.kind() == kinds::KUSTOMIZATION && owner.at("status.inventory").exists() =>
+                    {
+                        installed.add_kustomization(component, owner)
                     }
                     (Some(owner), _) if matches!(owner.at("status.sync.status").text(), "Synced" | "OutOfSync") => {
-                        // A source outside the bundle may hold Applications that the bundle does not show.
-                        let children = installed.add_application(component, owner).into_iter();
-                        owners.extend(children.filter(|id| seen.insert(id.clone())).map(|id| (id, component)));
+                        installed.add_application(component, owner)
                     }
-                    _ => drop(installed.awaited.insert(component.clone())),
-                }
+                    _ => {
+                        installed.awaited.insert(component.clone());
+                        continue;
+                    }
+                };
+                owners.extend(children.into_iter().filter(|id| seen.insert(id.clone())).map(|id| (id, component)));
             }
         }
         let revisions =
@@ -98,7 +111,13 @@ impl Installed {
         children
     }
 
-    fn add_release(&mut self, component: &str, namespace: &str, record: &helm_state::Record) -> Result<()> {
+    /// Returns the Kustomizations and HelmReleases that it applies.
+    fn add_kustomization(&mut self, component: &str, kustomization: &Object) -> Vec<ObjectId> {
+        self.objects.entry(component.into()).or_default().extend(flux::inventory(kustomization));
+        flux::inventory(kustomization).filter(|id| flux::is_installer(&id.kind)).collect()
+    }
+
+    fn add_release(&mut self, component: &str, namespace: &str, record: &helm::Release) -> Result<()> {
         let documents: Vec<Value> = yaml::documents(&record.manifest, component.as_ref())
             .map_err(|problem| Error::environment(format!("cannot read Helm's manifest of {problem}")))?;
         let objects =

@@ -1,12 +1,13 @@
 //! Handing a bundle to its deployer, and following the install to terminal-pass.
 
-mod argocd;
 pub mod controllers;
 mod follower;
-pub mod helm_state;
+mod helm_failure;
+mod helm_state;
 mod helmfile;
 pub mod installed;
 mod preflight;
+mod refresh;
 mod submit;
 mod timeline;
 
@@ -96,7 +97,7 @@ impl Deployment<'_> {
             return helmfile::all_deployed(self, deadline).await;
         }
         let rules = self.terminal_rules();
-        let (lagging, nudge) = argocd::refresher(self, deadline);
+        let (lagging, nudge) = refresh::refresher(self, deadline);
         let mut onlooker = follower.until_terminal(&rules, lagging);
         let mut judgement = tokio::select! {
             judgement = waiter.until(&rules, &mut onlooker, deadline) => judgement,

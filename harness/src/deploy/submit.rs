@@ -67,7 +67,7 @@ pub async fn chart(
         if output.status.success() {
             return Ok(Judgement::of(Vec::new()));
         }
-        let finding = super::helmfile::failure(&format!("Release/{release}"), namespace, &output.complaint());
+        let finding = super::helm_failure::failure(&format!("Release/{release}"), namespace, &output.complaint());
         match finding.state {
             State::Pending => Err(crate::deadline::Attempt::again(finding.message)),
             _ => Ok(Judgement::of(vec![finding])),

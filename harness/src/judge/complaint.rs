@@ -86,13 +86,17 @@ pub fn meaning(text: &str) -> Option<Meaning> {
     PATTERNS.matches(text).iter().next().map(|index| MEANINGS[index].0)
 }
 
+/// The object that the API server calls invalid, as `Kind/name`.
+pub fn rejected_object(text: &str) -> Option<String> {
+    REJECTED.captures(text).map(|found| format!("{}/{}", &found[1], &found[2]))
+}
+
 /// The finding for an error that a controller reports on `id`. An unknown error has the meaning `otherwise`.
 pub fn finding(id: &ObjectId, text: &str, otherwise: Meaning) -> Finding {
     match meaning(text).unwrap_or(otherwise) {
         Passing(reason) => reason.of(id, text),
         Final(reason) => {
-            let rejected = REJECTED.captures(text).map(|found| format!("{}/{}", &found[1], &found[2]));
-            let rejected = rejected.filter(|name| !text.contains(name.as_str()));
+            let rejected = rejected_object(text).filter(|name| !text.contains(name.as_str()));
             let message = rejected.map_or(text.into(), |name| format!("{name} is rejected: {text}"));
             Finding::new(id, State::Fail, reason, message)
         }

@@ -4,7 +4,7 @@
 //! on them, and `tracker` turns a series of judgements into the end of a wait.
 
 mod causes;
-mod complaint;
+pub mod complaint;
 pub mod devices;
 mod fold;
 mod kind;
@@ -27,6 +27,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Span;
 use crate::config::gate::Gate;
 use crate::model::{Finding, GroupKind, Judgement, ObjectId, Policy, Snapshot};
+pub use kind::flux;
 pub use reason::Reason;
 pub use remains::{is_remains, remains};
 pub use saved::Saved;

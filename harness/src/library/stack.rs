@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::api::Api;
 use crate::bundle::render::Declared;
-use crate::bundle::{self, Bundle, Content, Release, Stack};
+use crate::bundle::{self, Bundle, Release, Stack};
 use crate::config::Plan;
 use crate::deadline::Deadline;
 use crate::deploy::installed::{Installed, settle_scopes};
@@ -33,17 +33,13 @@ pub async fn objects(
     }
     let stack = Stack::read(plan, RUN_ID, log, deadline).await?;
     let contents = stack.contents(stack.plan.deployers[0]);
-    if contents.releases.iter().any(is_remote) {
+    if contents.releases.iter().any(Release::is_remote) {
         return accounted(&stack, api, log, deadline).await;
     }
     let mut declared = contents.declared.iter().flat_map(Declared::expected).collect_vec();
     // The wait itself reports a cluster that does not answer.
     let _ = settle_scopes(&mut declared, api, &deadline.within(SCOPE_LOOKUP)).await;
     Ok(Ok(declared))
-}
-
-fn is_remote(release: &Release) -> bool {
-    matches!(release.content, Content::RemoteChart { .. })
 }
 
 /// Waits until one of the stack's deployers says what each of its remote releases installs.
@@ -91,7 +87,7 @@ async fn look<'a>(
     let mut gaps = Vec::new();
     for bundle in bundles {
         let installed = Installed::of(bundle, api, deadline).await?;
-        let remote = bundle.releases.iter().filter(|release| is_remote(release));
+        let remote = bundle.releases.iter().filter(|release| release.is_remote());
         let gap = remote.filter(|release| installed.lacks(&release.name)).collect_vec();
         if gap.is_empty() {
             let (expected, _) = installed.expected(&stack.contents(bundle.deployer).declared, api, deadline).await?;

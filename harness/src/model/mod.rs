@@ -1,5 +1,6 @@
 //! The values that every other module speaks in. Nothing here does I/O or reads a clock.
 
+mod digest;
 mod event;
 mod field;
 mod levels;
@@ -9,6 +10,7 @@ mod outcome;
 mod snapshot;
 mod verdict;
 
+pub use digest::sha256;
 pub use event::{ComponentInfo, Event, FORMAT_VERSION, Happened, LaneInfo, RunInfo};
 pub use field::Field;
 pub use levels::levels;

@@ -74,6 +74,9 @@ pub fn parity(parity: &Parity) -> String {
     let (sides, objects) = (list(&parity.compared), count(parity.objects, "object"));
     match parity.differences.len() {
         0 if parity.compared.len() < 2 => "not checked: it takes two end states to compare".into(),
+        0 if parity.skipped_secret_values() => {
+            format!("{sides} show no difference in {objects}, but Secret values were not compared")
+        }
         0 => format!("{sides} ended up the same, in {objects}"),
         differences => format!("{} between {sides}, in {objects}", count(differences, "difference")),
     }

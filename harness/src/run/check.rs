@@ -9,7 +9,7 @@ use crate::config::{Choice, Plan, Source};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::model::{ClusterType, Deployer, Happened, LaneInfo};
+use crate::model::{ClusterType, Deployer, Happened, LaneInfo, sha256};
 use crate::tools::Tools;
 use crate::{cluster, deploy, files, oci, process, steps};
 
@@ -123,13 +123,17 @@ pub(super) fn cluster_request(plan: &Plan, id: String, deployers: Vec<Deployer>,
     cluster::Request { id, name: &plan.config.name, spec: &plan.config.cluster, dir: &plan.dir, deployers, keep }
 }
 
-/// A digest of the config and of what it installs. A bundle's command may write other bytes each time, so its output is left out.
+/// Whether the stack is the same each time that it is read. A bundle's command may write other bytes.
+pub(super) fn is_fixed(plan: &Plan) -> bool {
+    plan.config.bundle.as_ref().is_none_or(|bundle| bundle.command.is_empty())
+}
+
+/// A digest of the config and, if that is fixed, of what it installs.
 pub(super) fn fingerprint(stack: &Stack) -> Result<String> {
     let config = &stack.plan.config;
-    let is_fixed = config.bundle.as_ref().is_none_or(|bundle| bundle.command.is_empty());
-    let deployer = stack.plan.deployers.first().filter(|_| is_fixed);
+    let deployer = stack.plan.deployers.first().filter(|_| is_fixed(&stack.plan));
     let releases = bundle::fingerprint(deployer.iter().flat_map(|deployer| &stack.contents(**deployer).releases))?;
-    Ok(format!("sha256:{}", files::sha256(files::to_json(config) + &releases)))
+    Ok(format!("sha256:{}", sha256(files::to_json(config) + &releases)))
 }
 
 /// Refuses to go on with a stack other than the one that the run started with.

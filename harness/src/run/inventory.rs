@@ -4,6 +4,7 @@ use std::path::Path;
 
 use futures::{StreamExt, TryStreamExt};
 
+use super::check;
 use crate::api::Api;
 use crate::bundle::Stack;
 use crate::compare::{self, Inventory, Key};
@@ -31,7 +32,8 @@ pub async fn take(
     let (live, (first, second)) =
         tokio::try_join!(reads.try_collect::<Vec<_>>(), stack.two_renders(deployer, deadline))?;
     let live: Vec<_> = live.into_iter().flatten().collect();
-    let installed = compare::Installed { deployer, live: &live, hooks, renders: [&first, second] };
+    let digest = check::is_fixed(&stack.plan).then(|| check::fingerprint(stack)).transpose()?;
+    let installed = compare::Installed { deployer, live: &live, hooks, renders: [&first, second], stack: digest };
     let inventory = Inventory::new(installed, &stack.plan.config.parity, &key()?);
     files::write(&folder.join(compare::INVENTORY_FILE), files::to_json(&inventory))?;
     Ok(inventory)

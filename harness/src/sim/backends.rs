@@ -12,7 +12,7 @@ use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::{Acceptor, ParsedCertificate, ServerConfig};
+use rustls::server::{Acceptor, ParsedCertificate};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
@@ -102,11 +102,8 @@ async fn converse(stream: UnixStream, issuer: Arc<Issuer<'static, KeyPair>>, cli
         Some(identity) => identity,
         None => own_identity(&issuer, &name).map_err(io::Error::other)?,
     };
-    let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let config = config
-        .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(io::Error::other)?;
-    let mut stream = BufReader::new(handshake.into_stream(Arc::new(config)).await?);
+    let config = crate::tls::server(chain, key).map_err(io::Error::other)?;
+    let mut stream = BufReader::new(handshake.into_stream(config).await?);
     loop {
         let (path, body) = read_request(&mut stream).await?;
         let (status, body) = answer(&path, &body);

@@ -8,12 +8,12 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::profile::{self, GENERAL, Profile};
-use super::runtime::{condition, sha256, stamp, truth};
+use super::runtime::{condition, stamp, truth};
 use super::software::Program;
 use super::{SIMULATED_LABEL, Spec};
 use crate::config::cluster::NodePool;
 use crate::config::simulate::{Reboot, selects};
-use crate::model::{Field, Object};
+use crate::model::{Field, Object, sha256};
 
 pub const PCI_LABEL: &str = "feature.node.kubernetes.io/pci-10de.present";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::runtime::{condition, sha256, stamp, truth};
+use super::runtime::{condition, stamp, truth};
 use super::software::{Program, is_valid_image};
-use crate::model::{Field, GroupKind, Object, ObjectId, kinds};
+use crate::model::{Field, GroupKind, Object, ObjectId, kinds, sha256};
 
 /// What a pod's fate depends on beside its own spec.
 pub trait Host {

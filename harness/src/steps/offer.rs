@@ -100,7 +100,7 @@ mod tests {
         #[case] per_node: Option<u32>,
         #[case] expected: usize,
     ) {
-        let census = per_node.map(|count| Gpus::new(1, count));
+        let census = per_node.map(|count| Gpus { nodes: 1, per_node: count, ..Gpus::default() });
         let offer = Offer::of(&node(labels, allocatable), &[], census.as_ref()).unwrap();
         assert_eq!(offer.expected(census.as_ref()), expected);
     }

@@ -4,6 +4,8 @@ use std::fmt;
 
 use itertools::Itertools;
 
+use crate::model::sha256;
+
 /// Where a program comes from. Packages are conda-forge's, as `name=version`.
 #[derive(Clone, Copy)]
 pub(super) enum Origin {
@@ -87,5 +89,5 @@ pub(super) fn packages(tools: &[Tool]) -> Vec<&'static str> {
 
 /// Names this set of pins, so that releases with other pins keep their programs apart.
 pub(super) fn fingerprint() -> String {
-    crate::files::sha256(packages(Tool::ALL).join(" "))[..8].into()
+    sha256(packages(Tool::ALL).join(" "))[..8].into()
 }

@@ -6,12 +6,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use sha2::{Digest, Sha256};
-
 use crate::deadline::Deadline;
 use crate::error::{Context, Error, Result};
 use crate::files;
 use crate::log::Log;
+use crate::model::sha256;
 
 const RELEASES: &str = "https://github.com/mamba-org/micromamba-releases/releases/download";
 const MIRROR: &str = "SHAKEDOWN_MICROMAMBA_MIRROR";
@@ -37,26 +36,26 @@ pub(super) async fn get(root: &Path, log: &Log, deadline: &Deadline) -> Result<P
     if which::which(&program).is_ok() {
         return Ok(program);
     }
-    let (name, sha256) = asset().ok_or_else(|| {
+    let (name, checksum) = asset().ok_or_else(|| {
         Error::environment("no conda client is on PATH; install micromamba, for example with `brew install micromamba`")
     })?;
     let releases = std::env::var(MIRROR).unwrap_or_else(|_| RELEASES.into());
     log.note(format!("no conda client is on PATH, so micromamba {VERSION} is downloaded"));
     let url = format!("{}/{VERSION}/{name}", releases.trim_end_matches('/'));
-    deadline.run("downloading micromamba", download(&url, sha256, &program)).await?;
+    deadline.run("downloading micromamba", download(&url, checksum, &program)).await?;
     Ok(program)
 }
 
-async fn download(url: &str, sha256: &str, program: &Path) -> Result<()> {
+async fn download(url: &str, checksum: &str, program: &Path) -> Result<()> {
     crate::tls::choose_provider();
     let fetch = async {
         let client = reqwest::Client::builder().connect_timeout(STALLED_AFTER).read_timeout(STALLED_AFTER).build()?;
         client.get(url).send().await?.error_for_status()?.bytes().await
     };
     let bytes = fetch.await.or_cannot("download micromamba (a micromamba, mamba or conda on PATH would do instead)")?;
-    let found = hex::encode(Sha256::digest(&bytes));
-    if found != sha256 {
-        return Err(Error::environment(format!("the downloaded micromamba has the SHA-256 {found}, not {sha256}")));
+    let found = sha256(&bytes);
+    if found != checksum {
+        return Err(Error::environment(format!("the downloaded micromamba has the SHA-256 {found}, not {checksum}")));
     }
     files::write(program, &bytes)?;
     fs::set_permissions(program, Permissions::from_mode(0o755)).or_cannot("make micromamba executable")
@@ -85,7 +84,7 @@ mod tests {
     async fn download_from(url: &str) -> (Result<()>, Option<String>) {
         let dir = tempfile::tempdir().unwrap();
         let program = dir.path().join("micromamba");
-        let result = download(url, &hex::encode(Sha256::digest(SCRIPT)), &program).await;
+        let result = download(url, &sha256(SCRIPT), &program).await;
         assert_eq!(program.exists(), which::which(&program).is_ok());
         (result, fs::read_to_string(program).ok())
     }

@@ -1,10 +1,11 @@
 //! Recent events and log lines for the leading findings.
 
+use futures::TryFutureExt;
 use futures::future::join_all;
 use itertools::Itertools;
 
 use crate::api::{Api, Request};
-use crate::collect::redact;
+use crate::collect::Secrets;
 use crate::deadline::{Attempt, Deadline};
 use crate::error::{Error, Result};
 use crate::judge::Reason;
@@ -14,18 +15,28 @@ const FINDINGS: usize = 3;
 const EVENTS: usize = 3;
 const LOG_LINES: usize = 5;
 const LONGEST_LINE: usize = 300;
-const LOG_BYTES: usize = 1 << 20;
+const LOG_BYTES: usize = 16 << 20;
 
-/// Adds what can be had in time. A failure here changes nothing.
+/// Adds what can be had in time, and hides the Secrets that a finding quotes. A failure here changes no verdict.
 pub async fn add(judgement: &mut Judgement, api: &Api, snapshot: &Snapshot, deadline: &Deadline) {
+    let Some(namespace) = judgement.findings.first().map(|finding| finding.namespace.clone()) else { return };
     let causes = judgement.findings.iter_mut().filter(|finding| finding.reason != Reason::Waiting.name());
     let additions = causes.take(FINDINGS).map(|finding| async {
         let Some(object) = snapshot.iter().find(|object| is_about(finding, object)) else { return };
         let (events, log) = tokio::join!(events(api, object, deadline), last_words(api, object, deadline));
-        let lines = events.into_iter().chain(log).map(|line| redact::text(&line).chars().take(LONGEST_LINE).collect());
-        finding.evidence = finding.evidence.drain(..).chain(lines).unique().collect();
+        finding.evidence.extend(events.into_iter().chain(log));
     });
-    join_all(additions).await;
+    let (_, secrets) = tokio::join!(join_all(additions), readable_secrets(api, &namespace, deadline));
+    for Finding { message, evidence, .. } in &mut judgement.findings {
+        *message = secrets.values_hidden(message).into_owned();
+        *evidence = evidence.iter().map(|line| format!("{:.LONGEST_LINE$}", secrets.text(line))).unique().collect();
+    }
+}
+
+/// The cluster's Secrets, or else this namespace's. Someone who may read neither still has likely credentials hidden.
+async fn readable_secrets(api: &Api, namespace: &str, deadline: &Deadline) -> Secrets {
+    let own = || Secrets::read(api, Some(namespace), deadline);
+    Secrets::read(api, None, deadline).or_else(|_| own()).await.unwrap_or_default()
 }
 
 fn is_about(finding: &Finding, object: &Object) -> bool {
@@ -38,7 +49,10 @@ async fn events(api: &Api, object: &Object, deadline: &Deadline) -> Vec<String> 
     let namespace = Some(object.namespace()).filter(|namespace| !namespace.is_empty());
     let events = api.list_by_fields(&kinds::EVENT, namespace, &fields, deadline).await.unwrap_or_default();
     let is_warning = |event: &Object| event.at("type").text() == "Warning";
-    let by_weight = events.iter().sorted_by_key(|event| (is_warning(event), event_time(event)));
+    // An earlier object of this name has events of its own. A kubelet gives a node's name as its uid.
+    let uids = [object.at("metadata.uid").text(), object.name(), ""];
+    let events = events.iter().filter(|event| uids.contains(&event.at("involvedObject.uid").text()));
+    let by_weight = events.sorted_by_key(|event| (is_warning(event), event_time(event)));
     by_weight.tail(EVENTS).map(|event| format!("event: {}", event_line(event))).collect()
 }
 

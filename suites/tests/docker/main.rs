@@ -104,10 +104,10 @@ fn run_while_expiring(sandbox: &Sandbox, deployer: &str, expired: &str) -> Outco
     outcome
 }
 
-#[test]
-fn argo_cd_recovers_when_the_credentials_are_renewed() {
+#[rstest]
+fn a_deployer_recovers_when_the_credentials_are_renewed(#[values("argocd", "flux")] deployer: &str) {
     let (sandbox, registry) = stack();
-    run_while_expiring(&sandbox, "argocd", "mkdir asked-once").exits(0);
+    run_while_expiring(&sandbox, deployer, "mkdir asked-once").exits(0);
     log_in(&sandbox, &registry, PASSWORD);
     assert!(sandbox.path("asked-once").exists() && registry.tags(&sandbox, "uat/stack").is_empty());
 }

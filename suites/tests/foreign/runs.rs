@@ -178,3 +178,31 @@ fn templated_files_of_helmfile_d_have_no_order_among_themselves() {
     sandbox.run("run --out out").exits(0);
     assert_eq!(planned(&sandbox), json!({"a": [], "b": ["a"], "c": []}));
 }
+
+#[test]
+fn what_a_kustomization_applies_from_an_outside_source_is_gated() {
+    let crashing = json!({"crashLoop": [{"image": "outside"}]});
+    let cluster = LocalCluster::builder().nodes("system", 1, None).simulate(crashing).registry().flux();
+    let cluster = cluster.start_blocking().unwrap();
+    let (sandbox, _) = project_on(&cluster);
+    shapes::edit(&sandbox, "shakedown.yaml", "gate: {", "gate: {grace: {CrashLoopBackOff: 1s}, ");
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: guest, namespace: default}, \
+        spec: {containers: [{name: main, image: example.com/outside:1}]}}";
+    sandbox.write("outside/pod.yaml", pod);
+    let url = format!("oci://{}/vendor/addons", cluster.registry().unwrap());
+    sandbox.run(&format!("push outside {url}:v1 --plain-http")).exits(0);
+    let objects = format!(
+        "apiVersion: source.toolkit.fluxcd.io/v1
+kind: OCIRepository
+metadata: {{name: addons, namespace: flux-system}}
+spec: {{url: '{url}', ref: {{tag: v1}}, insecure: true, interval: 10m}}
+---
+apiVersion: kustomize.toolkit.fluxcd.io/v1
+kind: Kustomization
+metadata: {{name: addons, namespace: flux-system}}
+spec: {{sourceRef: {{kind: OCIRepository, name: addons}}, path: ./, prune: true, interval: 10m, retryInterval: 1s}}
+"
+    );
+    sandbox.write("bundle/addons.yaml", objects);
+    sandbox.run("run --deployer flux --out out").exits(1).says("Pod/guest").says("CrashLoopBackOff");
+}

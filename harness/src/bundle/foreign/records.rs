@@ -2,12 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use super::document::Document;
 use super::tree::{Tree, within};
 use crate::bundle::Bundle;
-use crate::model::Deployer;
+use crate::model::{Deployer, sha256};
 
 const INFO: &str = "bundle-info.yaml";
 const CHECKSUMS: &str = "checksums.txt";
@@ -66,7 +64,7 @@ fn check_sum(tree: &Tree, line: &str) -> Result<(), String> {
     let file = within(Path::new(""), name).ok_or_else(|| format!("the path `{name}` leaves the bundle"))?;
     let bytes =
         std::fs::read(tree.path(file)).map_err(|_| format!("`{name}` has a checksum but is not in the bundle"))?;
-    if hex::encode(Sha256::digest(bytes)).eq_ignore_ascii_case(listed) {
+    if sha256(bytes).eq_ignore_ascii_case(listed) {
         return Ok(());
     }
     Err(format!("`{name}` does not match its checksum; it changed after the bundle was made, so make the bundle again"))

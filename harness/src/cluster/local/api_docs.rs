@@ -16,6 +16,7 @@ use crate::api::{Api, Request};
 use crate::deadline::Deadline;
 use crate::error::{Context, Result};
 use crate::files;
+use crate::model::sha256;
 
 const GROUPS: [&str; 5] = [
     "api/v1",
@@ -73,5 +74,5 @@ fn entry(url: &str, body: &Value) -> (String, Vec<u8>) {
         "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nDate: Wed, 01 Jan 2020 00:00:00 GMT\r\n\
          Expires: Fri, 01 Jan 2100 00:00:00 GMT\r\n\r\n{body}"
     );
-    (files::sha256(url), [Sha256::digest(&response).as_slice(), response.as_bytes()].concat())
+    (sha256(url), [Sha256::digest(&response).as_slice(), response.as_bytes()].concat())
 }

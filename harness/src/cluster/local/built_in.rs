@@ -13,7 +13,7 @@ use crate::api::{Api, Request};
 use crate::deadline::Deadline;
 use crate::error::{Context, Result};
 use crate::files;
-use crate::model::{GroupKind, Object, kinds};
+use crate::model::{GroupKind, Object, kinds, sha256};
 
 /// Answers once the API server lacks nothing but these objects.
 pub const READY_BUT_FOR_THEM: &str = "/readyz?exclude=poststarthook/rbac/bootstrap-roles\
@@ -26,7 +26,7 @@ const WRITES_AT_ONCE: usize = 4;
 /// Where this API server's objects are saved, under the user's cache.
 pub async fn file(cache: &Path, api: &Api, deadline: &Deadline) -> Result<PathBuf> {
     let version = api.text(Request::get("/version"), deadline).await??;
-    Ok(cache.join("built-in").join(files::sha256(version)).with_extension("json"))
+    Ok(cache.join("built-in").join(sha256(version)).with_extension("json"))
 }
 
 /// Reads them from a ready cluster that has nothing else yet.
@@ -45,7 +45,7 @@ pub async fn save(file: &Path, api: &Api, deadline: &Deadline) -> Result<()> {
 
 pub async fn restore(file: &Path, api: &Api, deadline: &Deadline) -> Result<()> {
     let objects: Vec<Value> = serde_json::from_str(&files::read_text(file)?).or_bad_file(file)?;
-    let apply = async |object| Ok(drop(api.apply(&object, deadline).await??));
+    let apply = async |object| Ok(api.apply(&object, deadline).await?.map(drop)?);
     futures::stream::iter(objects).map(apply).buffer_unordered(WRITES_AT_ONCE).try_collect().await
 }
 

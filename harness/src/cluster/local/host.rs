@@ -145,7 +145,13 @@ impl Host {
                 async { simulator.await.transpose() },
                 when(
                     spec.flux,
-                    sim::flux::start(client.clone(), self.kubeconfig(), self.tools.clone(), self.dir.join("flux"))
+                    sim::flux::start(
+                        client.clone(),
+                        self.kubeconfig(),
+                        kube_cache.clone(),
+                        self.tools.clone(),
+                        self.dir.join("flux")
+                    )
                 ),
             )
         };

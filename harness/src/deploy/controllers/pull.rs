@@ -2,7 +2,6 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
 
 use super::{INSTALLED, argocd};
 use crate::api::Api;
@@ -10,7 +9,7 @@ use crate::deadline::Deadline;
 use crate::error::Result;
 use crate::files;
 use crate::judge::Reason;
-use crate::model::{Deployer, Judgement, Object, kinds};
+use crate::model::{Deployer, Judgement, Object, kinds, sha256};
 use crate::oci::{self, Address};
 use crate::secret::Secret;
 
@@ -164,7 +163,7 @@ fn artifact_mark(address: &Address) -> String {
 }
 
 fn short_hash(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..6])
+    sha256(text)[..12].into()
 }
 
 #[cfg(test)]

@@ -1,14 +1,13 @@
 //! Flux's sources, Kustomizations and HelmReleases.
 
 use itertools::Itertools;
-use sha2::{Digest, Sha256};
 
 use super::{generation, is_false, is_true, not_observed, reason_or, said};
 use crate::judge::Reason;
 use crate::judge::complaint::{self, Meaning};
 use crate::judge::revision::{Pin, old_revision, same};
 use crate::judge::view::View;
-use crate::model::{Field, Finding, GroupKind, Object, ObjectId, State, kinds};
+use crate::model::{Field, Finding, GroupKind, Object, ObjectId, State, kinds, sha256};
 
 const SOURCES: &str = "source.toolkit.fluxcd.io";
 
@@ -202,7 +201,7 @@ fn sources_digest(view: &View, generator: &Object) -> Option<String> {
         Some(format!("{}=[digest={digest},revision={revision},url={url}]", reference.key("alias").text()))
     };
     let parts: Vec<_> = generator.at("spec.sources").items().map(describe).collect::<Option<_>>()?;
-    Some(format!("sha256:{}", hex::encode(Sha256::digest(parts.iter().sorted().join("|")))))
+    Some(format!("sha256:{}", sha256(parts.iter().sorted().join("|"))))
 }
 
 /// The finding for a Ready object whose record contradicts its spec.

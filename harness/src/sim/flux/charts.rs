@@ -9,8 +9,8 @@ use super::sourceignore::Rules;
 use super::status::Status;
 use super::{Ended, Flux, HELM_CHARTS, duration, helm, not_found, referent, source_named};
 use crate::deadline::Deadline;
-use crate::model::{Object, ObjectId, kinds};
-use crate::sim::runtime::{Failure, Outcome, sha256};
+use crate::model::{Object, ObjectId, kinds, sha256};
+use crate::sim::runtime::{Failure, Outcome};
 
 /// The HelmChart that a HelmRelease with a `chart` section stands on.
 pub fn generated_for(release: &Object) -> Option<ObjectId> {

@@ -9,9 +9,9 @@ use super::artifact::{blocking, copy_file, files, join};
 use super::sourceignore::Rules;
 use super::status::Status;
 use super::{EXTERNAL_ARTIFACTS, Ended, Flux, copy, interval, namespaced, source_named};
-use crate::model::{Field, Object, kinds};
+use crate::model::{Field, Object, kinds, sha256};
 use crate::sim::node::owner;
-use crate::sim::runtime::{Failure, Outcome, sha256};
+use crate::sim::runtime::{Failure, Outcome};
 
 const ORIGIN: &str = "org.opencontainers.image.revision";
 

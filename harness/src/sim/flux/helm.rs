@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::{Flux, artifact};
 use crate::deadline::Deadline;
-use crate::model::{Object, kinds};
+use crate::model::{Object, kinds, sha256};
 use crate::process::Command;
 use crate::sim::resources::SECRETS;
-use crate::sim::runtime::{Failure, Outcome, sha256};
+use crate::sim::runtime::{Failure, Outcome};
 use crate::tools::Tool;
 use crate::{files, yaml};
 
@@ -22,7 +22,7 @@ impl Flux {
     /// Helm, with its folders under `home` and none of the user's credentials.
     pub(super) fn helm(&self, home: &Path) -> Command {
         let helm = self.tools.helm_like(Tool::Helm, home, Some(&self.kubeconfig));
-        helm.env("DOCKER_CONFIG", home).env("KUBECACHEDIR", home)
+        helm.env("DOCKER_CONFIG", home).env("KUBECACHEDIR", &self.kube_cache)
     }
 }
 

@@ -13,8 +13,8 @@ use super::status::{Status, is_ready};
 use super::{Ended, Flux, artifact, dependencies, duration, go_duration, health, interval, namespaced, not_found};
 use super::{referent, resource_of, source_named, values};
 use crate::deadline::Deadline;
-use crate::model::{GroupKind, Object, ObjectId, kinds};
-use crate::sim::runtime::{Failure, Outcome, sha256, stamp};
+use crate::model::{GroupKind, Object, ObjectId, kinds, sha256};
+use crate::sim::runtime::{Failure, Outcome, stamp};
 use crate::{files, yaml};
 
 const HISTORY: usize = 5;

@@ -68,7 +68,13 @@ const FIRST_RETRY: Duration = Duration::from_millis(750);
 const PROGRAMS_AT_ONCE: usize = 8;
 
 /// Installs Flux's real CRDs and the `flux-system` namespace, and starts the reconciler. It works in `dir`.
-pub async fn start(client: kube::Client, kubeconfig: PathBuf, tools: Tools, dir: PathBuf) -> Result<Running> {
+pub async fn start(
+    client: kube::Client,
+    kubeconfig: PathBuf,
+    kube_cache: PathBuf,
+    tools: Tools,
+    dir: PathBuf,
+) -> Result<Running> {
     const DOING: &str = "starting the Flux emulator";
     let deadline = Deadline::after(START_LIMIT);
     let flux = Arc::new(Flux {
@@ -80,6 +86,7 @@ pub async fn start(client: kube::Client, kubeconfig: PathBuf, tools: Tools, dir:
         flux_slots: Semaphore::new(PROGRAMS_AT_ONCE),
         helm_slots: Semaphore::new(PROGRAMS_AT_ONCE),
         kubeconfig,
+        kube_cache,
         tools,
         dir,
     });
@@ -121,6 +128,8 @@ struct Flux {
     flux_slots: Semaphore,
     helm_slots: Semaphore,
     kubeconfig: PathBuf,
+    /// The `KUBECACHEDIR` that every Helm shares.
+    kube_cache: PathBuf,
     tools: Tools,
     dir: PathBuf,
 }

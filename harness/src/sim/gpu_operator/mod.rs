@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::node::{PCI_LABEL, owner};
 use super::resources::{DAEMON_SETS, NAMESPACES, NODES, RUNTIME_CLASSES};
-use super::runtime::{Failure, Outcome, condition, is_applied, sha256, truth};
+use super::runtime::{Failure, Outcome, condition, is_applied, truth};
 use super::software::Program;
 use super::world::World;
-use crate::model::{Object, kinds};
+use crate::model::{Object, kinds, sha256};
 use operands::{DRIVER, MIG_MANAGER, OPERANDS, Operand, TOOLKIT};
 
 pub const NAME: &str = "gpu-operator";

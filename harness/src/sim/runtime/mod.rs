@@ -9,17 +9,12 @@ pub use client::{Client, Failure, Outcome, Resource};
 use jiff::Timestamp;
 pub use queue::{Next, Queue};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::model::Field;
 
 /// A time as Kubernetes writes it.
 pub fn stamp(time: Timestamp) -> String {
     format!("{time:.0}")
-}
-
-pub fn sha256(content: impl AsRef<[u8]>) -> String {
-    hex::encode(Sha256::digest(content))
 }
 
 /// A condition that keeps the transition time of `before` unless its status has changed.

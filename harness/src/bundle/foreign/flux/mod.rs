@@ -102,7 +102,7 @@ pub async fn read(reading: &Reading<'_>) -> Result<Outcome> {
         reading.log_retargeted(&from);
         return Ok(Outcome::Rewritten);
     }
-    for (object, _) in served().filter(|(it, source)| it.id.kind == kinds::KUSTOMIZATION && !own.serves(source)) {
+    for object in objects.flux().filter(|object| applies_outside_files(&own, object)) {
         reading.log.note(format!("{} applies files from outside the bundle, which are known only to Flux", object.id));
     }
     let wanted =
@@ -132,6 +132,10 @@ pub async fn read(reading: &Reading<'_>) -> Result<Outcome> {
         releases,
         awaited,
     }))
+}
+
+fn applies_outside_files(own: &Own, object: &Applied) -> bool {
+    object.id.kind == kinds::KUSTOMIZATION && !references(&object.document).iter().any(|source| own.serves(source))
 }
 
 /// The part of a source's `ref` that Flux follows.
@@ -272,6 +276,8 @@ fn releases(reading: &Reading, own: &Own, objects: &Objects) -> Vec<Option<Relea
     for (index, object) in list.iter().enumerate() {
         if object.id.kind == kinds::HELM_RELEASE {
             contents[index] = Some(release::content(tree, own, objects, object));
+        } else if index > 0 && applies_outside_files(own, object) {
+            contents[index] = Some(Content::RemoteChart { helm_name: object.id.name.clone() });
         } else if !is_flux(&object.id.kind) {
             manifests[object.parent].push(object.document.to_json());
         }

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use sha2::{Digest, Sha256};
 
 use super::source::{Own, copied, references};
 use super::{Applied, Objects};
@@ -12,7 +11,7 @@ use crate::bundle::foreign::document::{Document, Node};
 use crate::bundle::foreign::names;
 use crate::bundle::foreign::tree::{Tree, within};
 use crate::bundle::foreign::values::{Values, chart_content, typed};
-use crate::model::{GroupKind, kinds};
+use crate::model::{GroupKind, kinds, sha256};
 
 pub fn content(tree: &Tree, own: &Own, objects: &Objects, release: &Applied) -> Content {
     let document = &release.document;
@@ -32,7 +31,7 @@ fn helm_name(release: &Document) -> String {
     if name.len() <= names::LONGEST_HELM_NAME {
         return name;
     }
-    format!("{}-{}", name.chars().take(40).collect::<String>(), &hex::encode(Sha256::digest(&name))[..12])
+    format!("{name:.40}-{:.12}", sha256(&name))
 }
 
 /// The artifact of this name, among those that the bundle's ArtifactGenerators make.

@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 
 use crate::deadline::Deadline;
 use crate::files;
-use crate::model::Object;
+use crate::model::{Object, sha256};
 use crate::process::Command;
 use crate::sim::flux::apply::{self, Target};
 use crate::sim::flux::helm::{self, Chart, Stored};
 use crate::sim::flux::{Flux, duration};
 use crate::sim::resources::CRDS;
-use crate::sim::runtime::{Outcome, sha256};
+use crate::sim::runtime::Outcome;
 
 const LONGEST_NAME: usize = 53;
 const PATCHES_AT_ONCE: usize = 8;

@@ -11,8 +11,8 @@ use super::helm::{self, Chart, Stored};
 use super::status::{Status, is_ready};
 use super::{Ended, Flux, HELM_CHARTS, REQUESTED_AT, artifact, charts, dependencies, duration, go_duration, interval};
 use super::{namespaced, not_found, sources, values};
-use crate::model::{Object, kinds};
-use crate::sim::runtime::{Failure, Outcome, sha256, stamp};
+use crate::model::{Object, kinds, sha256};
+use crate::sim::runtime::{Failure, Outcome, stamp};
 use actions::{Action, Release};
 
 const HISTORY: usize = 5;

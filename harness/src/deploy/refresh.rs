@@ -1,4 +1,4 @@
-//! Asking Argo CD to look again. Its own next refresh may be three minutes away.
+//! Asking Argo CD or Flux to look again. Its own next look may be minutes away.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,13 +9,13 @@ use tokio::time::Instant;
 
 use super::{Deployment, controllers};
 use crate::deadline::Deadline;
-use crate::model::{ObjectId, Policy};
+use crate::model::{ObjectId, Policy, kinds};
 
-/// How long Argo CD gets to notice by itself. The pause doubles with each request for the same Application.
+/// How long the deployer gets to notice by itself. The pause doubles with each request for the same object.
 const FIRST_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-/// Why an Application should be refreshed.
+/// Why an Application or a source should be refreshed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lag {
     /// What it installs is ready, and its status does not say so.
@@ -28,7 +28,7 @@ pub enum Lag {
 
 pub type Lagging = BTreeMap<ObjectId, Lag>;
 
-/// Where to say which Applications lag, and the endless work of refreshing them.
+/// Where to say which objects lag, and the endless work of refreshing them.
 pub fn refresher<T>(
     deployment: &Deployment<'_>,
     deadline: &Deadline,
@@ -64,7 +64,10 @@ async fn refresh(deployment: &Deployment<'_>, id: &ObjectId, lag: Lag, deadline:
             controllers::grant_pull(deployment.bundle.deployer, &id.namespace, address, deployment.api, deadline).await;
     }
     let depth = if lag == Lag::Source { "hard" } else { "normal" };
-    let mut annotations = json!({"argocd.argoproj.io/refresh": depth});
+    let mut annotations = match id.kind == kinds::APPLICATION {
+        true => json!({"argocd.argoproj.io/refresh": depth}),
+        false => json!({"reconcile.fluxcd.io/requestedAt": jiff::Timestamp::now()}),
+    };
     if lag == Lag::Policy {
         annotations[Policy::ANNOTATION] = Policy::Tolerant.name().into();
     }
