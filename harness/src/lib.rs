@@ -19,6 +19,7 @@ mod deadline;
 mod error;
 mod files;
 mod filter;
+mod helmignore;
 mod log;
 mod process;
 mod secret;

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::helm::Helm;
@@ -13,7 +14,7 @@ use crate::deadline::Deadline;
 use crate::error::{Context, Error, Problem, Result};
 use crate::log::Log;
 use crate::model::sha256;
-use crate::{files, yaml};
+use crate::{files, helmignore, yaml};
 
 /// Deeper than any real chart, so that `file://` dependencies that form a cycle end.
 const DEEPEST_DEPENDENCY: usize = 8;
@@ -35,7 +36,7 @@ pub struct Stager<'a> {
     pub deadline: &'a Deadline,
 }
 
-/// The part of `Chart.yaml` and of `Chart.lock` that names dependencies.
+/// The part of `Chart.yaml`, of `requirements.yaml` and of their lock files that names dependencies.
 #[derive(Default, Deserialize)]
 struct Requirements {
     #[serde(default)]
@@ -43,7 +44,7 @@ struct Requirements {
     dependencies: Option<Vec<Dependency>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
 struct Dependency {
     name: String,
     version: Option<String>,
@@ -72,36 +73,22 @@ impl<'a> Stager<'a> {
                 .at(chart.join("Chart.yaml"), None)
                 .into());
         }
-        let is_subchart =
-            |link: &Path| link.parent().is_some_and(|dir| dir.ends_with("charts")) && link.join("Chart.yaml").is_file();
-        let mut kept = tree::files(chart, Some(".helmignore"), is_subchart)?;
-        // It has been applied. Helm reads it in a folder but not in an archive, which could set the lanes apart.
-        kept.retain(|file| file != Path::new(".helmignore"));
-        tree::copy(&kept, chart, to)?;
-        let locked = requirements(&chart.join("Chart.lock"))?.dependencies.unwrap_or_default();
-        for Dependency { name, version, repository } in
-            requirements(&chart.join("Chart.yaml"))?.dependencies.unwrap_or_default()
-        {
-            let Some(repository) = repository.filter(|url| !url.is_empty() && !is_vendored(&to.join("charts"), &name))
-            else {
-                continue;
-            };
-            let version =
-                locked.iter().find(|locked| locked.name == name).and_then(|locked| locked.version.clone()).or(version);
+        tree::copy(&tree::chart_files(chart)?, chart, to)?;
+        let subcharts = to.join("charts");
+        let mut missing = dependencies(chart)?;
+        missing.retain(|dependency| !is_vendored(&subcharts, &dependency.name));
+        for (index, Dependency { name, version, repository }) in missing.into_iter().enumerate() {
+            let Some(repository) = repository.filter(|url| !url.is_empty()) else { continue };
+            let remote =
+                Remote { chart: &name, repo: Some(&repository), version: version.as_deref(), plain_http: None };
             let source = match repository.strip_prefix("file://") {
                 Some(path) => chart.join(path),
-                None => {
-                    self.pull(&Remote {
-                        chart: &name,
-                        repo: Some(&repository),
-                        version: version.as_deref(),
-                        plain_http: None,
-                    })
-                    .await?
-                }
+                None => self.pull(&remote).await?,
             };
-            Box::pin(self.stage_nested(&source, &to.join("charts").join(name.replace(['/', '.'], "-")), depth + 1))
-                .await?;
+            let folder = subcharts.join(name.replace(['/', '.'], "-"));
+            // Under aliases, one chart may be needed at two versions.
+            let folder = if folder.exists() { folder.with_added_extension(index.to_string()) } else { folder };
+            Box::pin(self.stage_nested(&source, &folder, depth + 1)).await?;
         }
         Ok(())
     }
@@ -155,6 +142,21 @@ impl<'a> Stager<'a> {
     }
 }
 
+/// What `helm dependency build` would fetch: the lock file's versions, for the dependencies that are still declared.
+fn dependencies(chart: &Path) -> Result<Vec<Dependency>> {
+    let listed = |files: [&str; 2]| {
+        let lists = files.map(|file| requirements(&chart.join(file)).map(|found| found.dependencies));
+        Error::gather(lists).map(|lists| lists.into_iter().flatten().flatten().collect_vec())
+    };
+    let (declared, mut locked) =
+        (listed(["Chart.yaml", "requirements.yaml"])?, listed(["Chart.lock", "requirements.lock"])?);
+    let pinned = declared.into_iter().map(|dependency| {
+        let lock = locked.extract_if(.., |lock| lock.name == dependency.name).next();
+        Dependency { version: lock.and_then(|lock| lock.version).or(dependency.version), ..dependency }
+    });
+    Ok(pinned.unique().collect())
+}
+
 fn requirements(file: &Path) -> Result<Requirements> {
     if !file.is_file() {
         return Ok(Requirements::default());
@@ -189,7 +191,7 @@ fn unpack(archive: &Path, to: &Path) -> Result<()> {
         }
         let inner: PathBuf = parts.by_ref().skip(1).collect();
         if entry.header().entry_type().is_file()
-            && !["", ".helmignore"].iter().any(|skipped| inner == Path::new(skipped))
+            && !["", helmignore::FILE].iter().any(|skipped| inner == Path::new(skipped))
         {
             let mut content = Vec::new();
             entry.read_to_end(&mut content).or_bad_file(archive)?;
@@ -200,5 +202,23 @@ fn unpack(archive: &Path, to: &Path) -> Result<()> {
         Ok(())
     } else {
         refuse("this is no chart archive: it has no Chart.yaml".into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_alias_gets_its_own_locked_version_in_either_format() {
+        for (declared, locked) in [("Chart.yaml", "Chart.lock"), ("requirements.yaml", "requirements.lock")] {
+            let chart = tempfile::tempdir().unwrap();
+            let list = |versions: [&str; 3]| versions.map(|it| format!("- {{name: db, version: '{it}'}}\n")).concat();
+            for (file, versions) in [(declared, ["^1", "^2", "2.x"]), (locked, ["1.4.0", "2.1.0", "2.1.0"])] {
+                files::write(&chart.path().join(file), format!("dependencies:\n{}", list(versions))).unwrap();
+            }
+            let versions = dependencies(chart.path()).unwrap().into_iter().filter_map(|it| it.version);
+            assert_eq!(versions.collect_vec(), ["1.4.0", "2.1.0"]);
+        }
     }
 }

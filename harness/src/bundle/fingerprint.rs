@@ -15,7 +15,7 @@ pub fn fingerprint<'a>(releases: impl IntoIterator<Item = &'a Release>) -> Resul
         match release.content.clone() {
             Content::Chart { path, values, .. } => {
                 hash.update(files::to_json(&values));
-                for file in tree::files(&path, None, |_| false)? {
+                for file in tree::files(&path)? {
                     hash.update(file.as_os_str().as_encoded_bytes());
                     hash.update(std::fs::read(path.join(&file)).or_bad_file(file)?);
                 }

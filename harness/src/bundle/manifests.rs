@@ -45,11 +45,7 @@ pub(super) async fn read(path: &Path, plan: Option<&Plan>, log: &Log, deadline: 
         file.extension().is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
     };
     let files = match path.is_dir() {
-        true => tree::files(path, None, |_| false)?
-            .iter()
-            .filter(|file| is_manifest(file))
-            .map(|file| path.join(file))
-            .collect(),
+        true => tree::files(path)?.iter().filter(|file| is_manifest(file)).map(|file| path.join(file)).collect(),
         false => vec![path.to_owned()],
     };
     let mut all = Vec::new();

@@ -151,5 +151,5 @@ pub fn may_vary(release: &Release) -> bool {
     };
     values.iter().any(|values| UNREPEATABLE.is_match(values.to_string().as_bytes()))
         || !path.is_dir()
-        || tree::files(path, None, |_| false).ok().is_none_or(|files| files.iter().any(|file| file_may_vary(file)))
+        || tree::files(path).ok().is_none_or(|files| files.iter().any(|file| file_may_vary(file)))
 }

@@ -3,23 +3,30 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Problem, Result};
+use crate::helmignore::{self, Ignored};
 
 /// The most that one chart or folder of manifests may hold. It is Helm's own limit for a chart.
 pub const SIZE_LIMIT: u64 = 100 << 20;
 
-/// The files under `root`, relative to it and in order, less what `ignore_file` lists and any `.git`.
-/// A link must lead to a place inside `root`, or to a folder that `may_leave_to` accepts.
-pub fn files(root: &Path, ignore_file: Option<&str>, may_leave_to: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
-    let mut ignored = ignore::gitignore::GitignoreBuilder::new(root);
-    if let Some(file) = ignore_file.map(|name| root.join(name)).filter(|file| file.is_file()) {
-        for line in crate::files::read_text(&file)?.lines() {
-            ignored.add_line(None, line.trim()).or_bad_file(&file)?;
-        }
-    }
-    let ignored = ignored.build().or_bad_file(root)?;
+/// The files under `root`, relative to it and in order, less any `.git`. A link must lead to a place inside `root`.
+pub fn files(root: &Path) -> Result<Vec<PathBuf>> {
+    walk(root, &Ignored::default(), |_| false)
+}
+
+/// As [`files`], less what Helm leaves out. A subchart may be a link to a folder elsewhere.
+pub fn chart_files(chart: &Path) -> Result<Vec<PathBuf>> {
+    let is_subchart =
+        |link: &Path| link.parent().is_some_and(|dir| dir.ends_with("charts")) && link.join("Chart.yaml").is_file();
+    let mut files = walk(chart, &Ignored::of_chart(chart)?, is_subchart)?;
+    // It has been applied. Helm reads it in a folder but not in an archive, which could set the lanes apart.
+    files.retain(|file| file != Path::new(helmignore::FILE));
+    Ok(files)
+}
+
+fn walk(root: &Path, ignored: &Ignored, may_leave_to: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
     let is_kept = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0
-            || (entry.file_name() != ".git" && !ignored.matched(entry.path(), entry.file_type().is_dir()).is_ignore())
+        let path = entry.path().strip_prefix(root).unwrap_or(entry.path());
+        entry.depth() == 0 || (entry.file_name() != ".git" && !ignored.covers(path, entry.file_type().is_dir()))
     };
     let mut allowed = vec![root.canonicalize().or_bad_file(root)?];
     let (mut files, mut size) = (Vec::new(), 0);
@@ -62,5 +69,5 @@ pub fn copy(files: &[PathBuf], from: &Path, to: &Path) -> Result<()> {
 
 /// Copies a whole folder that holds no links.
 pub fn copy_all(from: &Path, to: &Path) -> Result<()> {
-    copy(&files(from, None, |_| false)?, from, to)
+    copy(&files(from)?, from, to)
 }

@@ -47,7 +47,8 @@ pub async fn install(
         .as_ref()
         .map(|(address, digest)| format!("helmfile: {} from oci://{}@{digest}", path.display(), address.push));
     let helmfile = (tools.helm_like(Tool::Helmfile, home.path(), Some(&deployment.kubeconfig)))
-        .flag("file", file)
+        // helmfile changes its working folder while it is still opening files.
+        .flag("file", deployment.bundle.dir.join(file))
         .args(["--no-color", "sync"])
         .args(context.map(|name| format!("--kube-context={name}")))
         .args(origin.map(|origin| format!("--description={origin}")))

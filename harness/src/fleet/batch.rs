@@ -61,7 +61,7 @@ impl Chart {
         let values = dir.join("values.yaml");
         let mut defaults = if values.exists() { documents(&values)? } else { json!({}) };
         drop_nulls(&mut defaults);
-        let files = tree::files(&dir.join("templates"), None, |_| false).ok()?;
+        let files = tree::files(&dir.join("templates")).ok()?;
         let names: Option<Vec<_>> = files.iter().map(|file| file.to_str().map(String::from)).collect();
         let is_partial = |name: &String| name.rsplit('/').next().is_some_and(|file| file.starts_with('_'));
         let templates = names?.into_iter().filter(|name| !is_partial(name));

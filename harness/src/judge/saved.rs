@@ -74,7 +74,7 @@ impl Saved {
 
 fn documents(text: &str, file: &Path) -> Result<Vec<IValue>, Problem> {
     if !text.trim_start().starts_with(['{', '[']) {
-        return yaml::documents(text, file);
+        return yaml::printed(text, file);
     }
     // JSON is also YAML, but its own parser is many times faster, and reads the stream of values that jq writes.
     serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().or_else(|error| {
@@ -82,7 +82,7 @@ fn documents(text: &str, file: &Path) -> Result<Vec<IValue>, Problem> {
         if error.is_eof() {
             return Err(problem(format!("the JSON is truncated: {error}")));
         }
-        yaml::documents(text, file).map_err(|_| problem(format!("the JSON is not valid: {error}")))
+        yaml::printed(text, file).map_err(|_| problem(format!("the JSON is not valid: {error}")))
     })
 }
 

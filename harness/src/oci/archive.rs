@@ -5,13 +5,13 @@ use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use ignore::gitignore::Gitignore;
 use nix::fcntl::OFlag;
 use tar::{EntryType, Header};
 use walkdir::WalkDir;
 
 use super::gzip::ParallelGzip;
 use crate::error::{Context, Error, Problem, Result};
+use crate::helmignore::Ignored;
 
 /// Links to folders can multiply a small tree without bound.
 const MOST_ENTRIES: usize = 200_000;
@@ -47,10 +47,11 @@ pub fn entries(dir: &Path, is_chart: bool) -> Result<Vec<Entry>> {
     if !root.is_dir() {
         return Err(refuse(dir, "this is not a folder".into()));
     }
-    let ignored = if is_chart { Gitignore::new(dir.join(".helmignore")).0 } else { Gitignore::empty() };
+    let ignored = if is_chart { Ignored::of_chart(dir)? } else { Ignored::default() };
     let walk = WalkDir::new(dir).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
     let is_wanted = |entry: &walkdir::DirEntry| {
-        entry.file_name() != ".git" && !ignored.matched(entry.path(), entry.file_type().is_dir()).is_ignore()
+        let path = entry.path().strip_prefix(dir).unwrap_or(entry.path());
+        entry.file_name() != ".git" && !ignored.covers(path, entry.file_type().is_dir())
     };
     let mut entries = Vec::new();
     for found in walk.filter_entry(is_wanted) {

@@ -1,6 +1,7 @@
 //! YAML as Helm and Kubernetes read it, within stated limits.
 
 mod outline;
+mod spelling;
 
 use std::path::Path;
 
@@ -50,6 +51,11 @@ pub fn parse<T: DeserializeOwned>(text: &str, file: &Path) -> Result<T, Problem>
 
 /// The documents of a manifest or values file, without the empty ones. Of a repeated key the last stands, as in Helm.
 pub fn documents<T: DeserializeOwned>(text: &str, file: &Path) -> Result<Vec<T>, Problem> {
+    printed(&spelling::as_go_reads(text), file)
+}
+
+/// As [`documents`], and faster, for what kubectl or the like has printed. It quotes whatever could be misread.
+pub fn printed<T: DeserializeOwned>(text: &str, file: &Path) -> Result<Vec<T>, Problem> {
     serde_saphyr::from_multiple_with_options(text, options(DuplicateKeyPolicy::LastWins))
         .map_err(|error| problem(&error, file))
 }

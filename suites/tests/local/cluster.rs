@@ -1,6 +1,6 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -112,6 +112,35 @@ async fn a_sync_wave_waits_for_a_child_that_is_really_done() {
     for (expected, changes) in cases {
         assert_eq!(health(&changes), expected, "{changes:?}");
     }
+}
+
+#[test]
+fn a_lane_finds_the_built_in_objects_whether_or_not_they_were_saved() {
+    let built_in = [
+        r#""rbac.authorization.k8s.io/v1" "ClusterRole" "" "view""#,
+        r#""rbac.authorization.k8s.io/v1" "Role" "kube-system" "extension-apiserver-authentication-reader""#,
+        r#""scheduling.k8s.io/v1" "PriorityClass" "" "system-node-critical""#,
+        r#""v1" "Service" "default" "kubernetes""#,
+    ];
+    let found = built_in.map(|object| format!("{{{{ dig \"kind\" \"none\" (lookup {object}) }}}}")).join(" ");
+    let chart = format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: seen}}, data: {{kinds: '{found}'}} }}");
+    let sandbox = stack(&chart, "gate: {hold: 0s}");
+    let tools = shakedown_suites::program("helmfile").ancestors().nth(2).unwrap().to_owned();
+    for name in ["etcd", "kube-apiserver", "crane"] {
+        shakedown_suites::program(name);
+    }
+    let run = || {
+        let mut run = sandbox.command("run --out out");
+        Outcome::of(run.env("SHAKEDOWN_CACHE", sandbox.path("cache")).env("SHAKEDOWN_TOOLS", &tools)).exits(0);
+        assert!(sandbox.read("out/helmfile/inventory.json").contains("ClusterRole Role PriorityClass Service"));
+        let saved = sandbox.path("cache/built-in").read_dir().unwrap().next().unwrap().unwrap().path();
+        (saved.metadata().unwrap().ino(), saved)
+    };
+    let (first, saved) = run();
+    assert_eq!(run().0, first, "the second cluster did not accept the saved objects");
+    std::fs::write(&saved, "[{").unwrap();
+    run();
+    assert!(std::fs::read_to_string(saved).unwrap().contains("system-node-critical"));
 }
 
 #[test]

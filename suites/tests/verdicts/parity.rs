@@ -78,6 +78,14 @@ fn only_real_differences_show_between_deployers_and_between_environments() {
     sandbox.run("diff prod ./prod").exits(0);
     std::fs::remove_file(sandbox.path("state/parity.key")).unwrap();
     sandbox.run("run --env prod --out again --deployer helmfile").exits(0);
+    sandbox.run("diff prod again").exits(0).says("same-render");
+    sandbox.run("report prod again --parity").exits(0);
+
+    // Once the config is another, nothing vouches for the values.
+    std::fs::remove_file(sandbox.path("state/parity.key")).unwrap();
+    sandbox.write("shakedown.yaml", sandbox.read("shakedown.yaml") + "\nbudget: {gate: 5m}\n");
+    sandbox.run("run --env prod --out again --deployer helmfile").exits(0);
+    sandbox.run("report prod again --parity").exits(4).says("SHAKEDOWN_PARITY_KEY");
     assert_eq!(sandbox.run("diff prod again --output json").exits(4).says("cannot tell").json()["verdict"], "error");
     sandbox.run("diff prod again --allow-other-key").exits(0).says("Secret values were not compared");
 

@@ -15,8 +15,9 @@ fn a_failed_lane_leaves_a_masked_bundle_that_judges_the_same_offline() {
     web["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "DB_PASSWORD", "value": PASSWORD}]);
     // Only the Secret shows that this is one.
     web["spec"]["template"]["spec"]["containers"][0]["args"] = json!(["login", PASSWORD]);
-    let secret =
-        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"a": PASSWORD}});
+    // The second is what the simulated container says as it exits.
+    let values = json!({"a": PASSWORD, "b": "injected by"});
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": values});
     sandbox.write_chart("shop", &format!("{web}\n---\n{secret}\n"));
     let config = json!({
         "name": "stack", "deployers": ["helmfile"],
@@ -31,6 +32,7 @@ fn a_failed_lane_leaves_a_masked_bundle_that_judges_the_same_offline() {
     let live = sandbox.json("out/report.json")["lanes"][0]["findings"][0].clone();
     let offline = sandbox.run("judge out/helmfile/debug/objects.json --output json").exits(1).json();
     assert_eq!(live["reason"], "CrashLoopBackOff");
+    assert!(live.to_string().contains("*** cluster.simulate") && !live.to_string().contains("injected by"), "{live}");
     assert_eq!(
         [&offline["findings"][0]["object"], &offline["findings"][0]["reason"]],
         [&live["object"], &live["reason"]]

@@ -78,7 +78,8 @@ impl Reading<'_> {
     pub(super) async fn helmfile(&self, entry: &Path, args: &[&str]) -> Result<Option<String>> {
         let tools = Tools::get(&[Tool::Helm, Tool::Helmfile], self.log, self.deadline).await?;
         let command = tools.helm_like(Tool::Helmfile, &self.work.join("helm"), None).dir(&self.tree.dir);
-        let printed = self.output(command.flag("file", entry).args(args)).await?;
+        // Files that helmfile reads at once change the working folder under one another.
+        let printed = self.output(command.flag("file", entry).arg("--sequential-helmfiles").args(args)).await?;
         Ok(printed.inspect_err(|why| self.tree.fault_in(entry, None, format!("helmfile cannot read it: {why}"))).ok())
     }
 

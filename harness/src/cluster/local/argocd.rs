@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::pin::pin;
+use std::time::Duration;
 
 use futures::StreamExt;
 use futures::future::try_join_all;
@@ -26,6 +27,9 @@ pub(super) const TOOLS: &[Tool] = &[Tool::Argocd, Tool::Helm, Tool::Kustomize, T
 pub const APPLICATION_HEALTH: &str = include_str!("assets/application-health.lua");
 const CRDS: &str = include_str!("assets/argocd-crds.yaml");
 const NAMESPACE: &str = "argocd";
+const CONTROLLER: &str = "argocd-application-controller";
+const SHARED_MEMORY: &str = "/dev/shm";
+const SYNC_GRACE: Duration = Duration::from_secs(1);
 /// Stands for the volumes of Argo CD's pods.
 const MOUNTS: &str = "argocd/mounts";
 
@@ -79,14 +83,14 @@ impl Host {
         let kubeconfig = self.dir.join("argocd/kubeconfig");
         self.write_kubeconfig(&kubeconfig, self.server(), NAMESPACE)?;
         let controller = self
-            .argocd("argocd-application-controller")
+            .argocd(CONTROLLER)
             .env("KUBECONFIG", kubeconfig)
             .env("KUBECACHEDIR", self.dir.join(KUBE_CACHE))
             .env("ARGOCD_FAKE_IN_CLUSTER", "true")
             .envs(CONTROLLER_SETTINGS.iter().map(|(name, value, _)| (name, value)))
             .flag("repo-server", self.ports().repo_server().to_string())
             .arg("--repo-server-plaintext");
-        self.supervisor.start("argocd-application-controller", controller)?;
+        self.supervisor.start(CONTROLLER, controller)?;
         self.warm_up(api, deadline).await
     }
 
@@ -112,6 +116,15 @@ impl Host {
         api.delete(&id, deadline).await
     }
 
+    /// While it syncs, the controller keeps a kubeconfig and manifests in `/dev/shm`. It removes them when its calls fail.
+    pub(super) async fn let_syncs_end(&self) {
+        let kubeconfigs = || files_with(Path::new(SHARED_MEMORY), &self.contact.token);
+        self.stop_api_servers().await;
+        let _ = tokio::time::timeout(SYNC_GRACE, until(|| async { kubeconfigs().is_empty() })).await;
+        self.supervisor.stop(CONTROLLER, Duration::ZERO).await;
+        kubeconfigs().iter().for_each(|file| _ = std::fs::remove_file(file));
+    }
+
     /// The CLI runs as whichever server `ARGOCD_BINARY_NAME` names.
     fn argocd(&self, server: &str) -> Command {
         let data = self.dir.join(MOUNTS);
@@ -126,6 +139,16 @@ impl Host {
             .flag("redis", self.ports().redis().to_string())
             .arg("--metrics-port=0")
     }
+}
+
+/// The small temporary files of Go programs in `dir` that hold this text.
+fn files_with(dir: &Path, text: &str) -> Vec<PathBuf> {
+    let is_temporary = |entry: &std::fs::DirEntry| {
+        entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok())
+            && entry.metadata().is_ok_and(|file| file.is_file() && file.len() < 64 << 10)
+    };
+    let temporary = dir.read_dir().into_iter().flatten().flatten().filter(is_temporary).map(|entry| entry.path());
+    temporary.filter(|file| std::fs::read_to_string(file).is_ok_and(|content| content.contains(text))).collect()
 }
 
 /// What Argo CD's API server, which does not run here, would otherwise make.
@@ -179,5 +202,19 @@ async fn mount(client: kube::Client, name: &str, dir: PathBuf) {
                 eprintln!("{error}");
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_temporary_files_with_this_clusters_token_are_ours() {
+        let dir = tempfile::tempdir().unwrap();
+        for (name, content) in [("123", "token: ours"), ("456", "token: theirs"), ("notes", "token: ours")] {
+            files::write(&dir.path().join(name), content).unwrap();
+        }
+        assert_eq!(files_with(dir.path(), "ours"), [dir.path().join("123")]);
     }
 }

@@ -95,6 +95,12 @@ impl Host {
         }
     }
 
+    pub(super) async fn stop_api_servers(&self) {
+        for [_, api_server] in (1..=self.spec.members).map(servers_of) {
+            self.supervisor.stop(&api_server, Duration::ZERO).await;
+        }
+    }
+
     /// A highly available cluster can spare the servers of one member.
     pub(super) fn survives(&self, deaths: &[Death]) -> bool {
         let are_all_of = |member| deaths.iter().all(|death| servers_of(member).contains(&death.server));

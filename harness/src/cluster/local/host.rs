@@ -84,6 +84,7 @@ async fn run(dir: &Path, spec: Spec) -> Result<()> {
         () = host.asked_to_stop.notified() => Ok(()),
         _ = signals.ended("hosting a cluster") => Ok(()),
     };
+    OptionFuture::from(host.spec.argocd.then(|| host.let_syncs_end())).await;
     host.supervisor.kill_all().await;
     result
 }

@@ -87,7 +87,7 @@ async fn install(with_watcher: bool, api: &Api, log: &Log, deadline: &Deadline) 
         .args(mirror("SHAKEDOWN_FLUX_IMAGES").map(|registry| format!("--registry={registry}")))
         .run(deadline)
         .await?;
-    let objects = yaml::documents(&exported, Path::new("the output of `flux install`"))
+    let objects = yaml::printed(&exported, Path::new("the output of `flux install`"))
         .map_err(|problem| Error::environment(problem.to_string()))?;
     for object in objects {
         api.apply(&adapted(object, &placement), deadline).await??;

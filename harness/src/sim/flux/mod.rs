@@ -93,7 +93,7 @@ pub async fn start(
     let export = flux.cli().args(["install", "--export", "--components-extra=source-watcher"]);
     let export =
         export.arg("--components=source-controller,kustomize-controller,helm-controller").run(&deadline).await?;
-    let objects: Vec<Value> = yaml::documents(&export, Path::new("flux install --export"))?;
+    let objects: Vec<Value> = yaml::printed(&export, Path::new("flux install --export"))?;
     let wanted = objects.iter().filter_map(|object| {
         let resource = [CRDS, NAMESPACES].into_iter().find(|resource| object["kind"] == *resource.kind.kind)?;
         let client = &flux.client;
