@@ -11,11 +11,14 @@ use crate::secret;
 /// Something that follows the log: the console, or the run folder's `events.jsonl`.
 pub type Listener = Box<dyn FnMut(&Event) + Send>;
 
+type Censor = dyn Fn(&mut String) + Send + Sync;
+
 /// A handle on the log, for the run as a whole or for one lane.
 #[derive(Clone)]
 pub struct Log {
     shared: Arc<Mutex<Shared>>,
     lane: Option<String>,
+    censor: Option<Arc<Censor>>,
 }
 
 struct Shared {
@@ -35,6 +38,7 @@ impl Log {
         Self {
             shared: Arc::new(Mutex::new(Shared { opened: Instant::now(), age, events: earlier, listeners })),
             lane: None,
+            censor: None,
         }
     }
 
@@ -45,10 +49,18 @@ impl Log {
 
     /// The same log, for one lane's events.
     pub fn lane(&self, name: &str) -> Self {
-        Self { shared: self.shared.clone(), lane: Some(name.to_owned()) }
+        Self { lane: Some(name.to_owned()), ..self.clone() }
     }
 
-    pub fn record(&self, what: Happened) {
+    /// The same log, with what events quote passed through `censor` first.
+    pub fn censored(self, censor: impl Fn(&mut String) + Send + Sync + 'static) -> Self {
+        Self { censor: Some(Arc::new(censor)), ..self }
+    }
+
+    pub fn record(&self, mut what: Happened) {
+        if let Some(censor) = &self.censor {
+            what.quotations().into_iter().for_each(&**censor);
+        }
         let what = masked(what);
         let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
         let seconds = ((shared.age + shared.opened.elapsed().as_secs_f64()) * 1e3).round() / 1e3;

@@ -41,9 +41,6 @@ pub(super) async fn read(path: &Path, plan: Option<&Plan>, log: &Log, deadline: 
         }
         return objects(&output.checked()?, &path.join("(built)"), plan);
     }
-    let is_manifest = |file: &Path| {
-        file.extension().is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
-    };
     let files = match path.is_dir() {
         true => tree::files(path)?.iter().filter(|file| is_manifest(file)).map(|file| path.join(file)).collect(),
         false => vec![path.to_owned()],
@@ -53,6 +50,10 @@ pub(super) async fn read(path: &Path, plan: Option<&Plan>, log: &Log, deadline: 
         all.extend(objects(&crate::files::read_text(&file)?, &file, plan)?);
     }
     Ok(all)
+}
+
+pub fn is_manifest(file: &Path) -> bool {
+    file.extension().is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
 }
 
 pub fn is_kustomization(dir: &Path) -> bool {

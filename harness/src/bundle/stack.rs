@@ -11,6 +11,7 @@ use super::generate::{self, Names, Target};
 use super::helm::Helm;
 use super::render::{self, Declared};
 use super::{Bundle, Entry, Release, components, foreign};
+use crate::collect::Secrets;
 use crate::config::Plan;
 use crate::config::registry::Registry;
 use crate::deadline::Deadline;
@@ -38,6 +39,8 @@ pub struct Contents {
     pub releases: Vec<Release>,
     pub declared: Vec<Declared>,
     pub needs_source_watcher: bool,
+    /// The values of the declared Secrets.
+    pub secrets: Secrets,
     rendered_again: OnceCell<Vec<Object>>,
 }
 
@@ -69,7 +72,9 @@ impl Stack {
         let helm = Helm::new(log, deadline).await?;
         let rendered = async |mut releases: Vec<Release>, needs_source_watcher| {
             let declared = render::render(&plan, &mut releases, &helm, deadline).await?;
+            let secrets = Secrets::among(declared.iter().flat_map(|it| it.objects.iter().chain(&it.hooks)))?;
             Result::<_>::Ok(Arc::new(Contents {
+                secrets,
                 releases,
                 declared,
                 needs_source_watcher,

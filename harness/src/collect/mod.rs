@@ -66,6 +66,7 @@ const CONTROLLERS: [&str; 6] = [
 pub async fn debug_bundle(
     api: &Api,
     judged: Option<(&Rules, &Snapshot)>,
+    declared: &Secrets,
     controller_logs: &[PathBuf],
     to: &Path,
     log: &Log,
@@ -76,7 +77,7 @@ pub async fn debug_bundle(
         Ok(secrets) => (secrets, Vec::new()),
         Err(error) => (Secrets::default(), missed("the Secrets, so a value quoted here may show", Err(error))),
     };
-    let bundle = &Bundle { api, to, deadline, secrets };
+    let bundle = &Bundle { api, to, deadline, secrets: secrets.and(declared) };
     let mut collectors: Vec<BoxFuture<'_, Missed>> = vec![
         bundle.events().map(|done| missed("events", done)).boxed(),
         bundle.helm_releases().map(|done| missed("Helm releases", done)).boxed(),

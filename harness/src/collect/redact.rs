@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
+use crate::model::pattern;
 use crate::secret::{self, MASK};
 
 const WORDS: &str = "password|passwd|passphrase|secret|token|credential|(?:api|access|private|license|secret)[_.-]?key";
@@ -28,10 +29,6 @@ static IN_TEXT: LazyLock<[Regex; 6]> = LazyLock::new(|| {
     ]
     .map(pattern)
 });
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// A log or a message, with known secrets and likely ones hidden.
 pub fn text(text: &str) -> String {

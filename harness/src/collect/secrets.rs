@@ -15,7 +15,7 @@ use super::redact;
 use crate::api::Api;
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
-use crate::model::{Object, kinds};
+use crate::model::{Object, kinds, pattern};
 use crate::secret::{MASK, SHORTEST_MASKED};
 
 /// A longer value is a whole file, of which only the likely credentials are looked for.
@@ -24,8 +24,7 @@ const PATTERN_BYTES: usize = 1 << 30;
 
 /// The keys under which a Secret says where a credential is used, and by whom.
 static PUBLIC_KEY: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new("(?i)(?:^|[_.-])(?:(?:user|host|db)?name|namespace|type|host|port|user|database|region|server|crt)$")
-        .expect("the pattern is valid")
+    pattern("(?i)(?:^|[_.-])(?:(?:user|host|db)?name|namespace|type|host|port|user|database|region|server|crt)$")
 });
 
 /// The fields that identify things, or that the rules compare. A password that is also a name must not change them.
@@ -33,17 +32,28 @@ const STRUCTURAL: &str = "apiVersion group kind name namespace uid labels select
                           status state phase reason repoURL url object component verdict blame";
 
 /// Hides the values of some Secrets, and whatever else looks like a credential.
-#[derive(Default)]
-pub struct Secrets(Option<Regex>);
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<Regex>);
 
 impl Secrets {
     /// The Secrets of one namespace or of all.
     pub async fn read(api: &Api, namespace: Option<&str>, deadline: &Deadline) -> Result<Self> {
-        Self::of(&api.list_by_fields(&kinds::SECRET, namespace, "type!=helm.sh/release.v1", deadline).await?)
+        let secrets = api.list_by_fields(&kinds::SECRET, namespace, "type!=helm.sh/release.v1", deadline).await?;
+        Self::of(secrets.iter().flat_map(credentials))
     }
 
-    fn of(secrets: &[Object]) -> Result<Self> {
-        let spellings = secrets.iter().flat_map(credentials).flat_map(|value| {
+    /// The Secrets among a stack's objects, which a deployer may quote before it has made them. A part of a name is none.
+    pub fn among<'a>(objects: impl Iterator<Item = &'a Object> + Clone) -> Result<Self> {
+        let values = objects.clone().filter(|object| *object.kind() == kinds::SECRET).flat_map(credentials);
+        Self::of(values.filter(|value| !objects.clone().any(|object| object.is_named_with(value))))
+    }
+
+    pub fn and(self, others: &Self) -> Self {
+        Self([self.0, others.0.clone()].concat())
+    }
+
+    fn of(values: impl Iterator<Item = String>) -> Result<Self> {
+        let spellings = values.flat_map(|value| {
             let quoted = Value::from(value.as_str()).to_string();
             [quoted[1..quoted.len() - 1].to_owned(), BASE64_STANDARD.encode(&value), value]
         });
@@ -51,9 +61,9 @@ impl Secrets {
         let longest_first = spellings.unique().sorted_by_key(|text| Reverse(text.len()));
         let pattern = longest_first.map(|text| regex::escape(&text)).join("|");
         let build = || RegexBuilder::new(&pattern).size_limit(PATTERN_BYTES).dfa_size_limit(PATTERN_BYTES).build();
-        let built = (!pattern.is_empty()).then(build);
+        let built: Result<_, _> = (!pattern.is_empty()).then(build).into_iter().collect();
         // The library's error may quote the pattern.
-        built.transpose().map(Self).map_err(|_| Error::environment("there are too many values to look for"))
+        built.map(Self).map_err(|_| Error::environment("there are too many values to look for"))
     }
 
     /// A log or a message that is safe to upload.
@@ -62,8 +72,17 @@ impl Secrets {
     }
 
     /// The text without these Secrets' values, and otherwise as it is.
-    pub fn values_hidden<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.0.as_ref().map_or(text.into(), |values| values.replace_all(text, MASK))
+    fn values_hidden<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let hide = |text: Cow<'a, str>, values: &Regex| {
+            if values.is_match(&text) { values.replace_all(&text, MASK).into_owned().into() } else { text }
+        };
+        self.0.iter().fold(text.into(), hide)
+    }
+
+    pub fn hide(&self, text: &mut String) {
+        if let Cow::Owned(hidden) = self.values_hidden(text) {
+            *text = hidden;
+        }
     }
 
     /// An object that is safe to upload.
@@ -75,9 +94,8 @@ impl Secrets {
 
     /// Hides the values in each string that is not structural.
     pub fn hide_in(&self, json: &mut Value) {
-        let Some(values) = &self.0 else { return };
         match json {
-            Value::String(text) if values.is_match(text) => *text = values.replace_all(text, MASK).into_owned(),
+            Value::String(text) => self.hide(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in(item)),
             Value::Object(entries) => {
                 for (key, value) in entries {
@@ -96,11 +114,7 @@ impl Secrets {
 fn credentials(secret: &Object) -> Vec<String> {
     let is_repository = secret.label("argocd.argoproj.io/secret-type").is_some();
     let mut found = Vec::new();
-    for (key, encoded) in secret.at("data").entries() {
-        let Some(value) = BASE64_STANDARD.decode(encoded.text()).ok().and_then(|bytes| String::from_utf8(bytes).ok())
-        else {
-            continue;
-        };
+    for (key, value) in secret.secret_data().filter_map(|(key, value)| Some((key, value.ok()?))) {
         let is_public = PUBLIC_KEY.is_match(key) || (is_repository && matches!(key, "url" | "project"));
         found.extend(redact::likely(&value).chain((!is_public).then(|| value.trim())).map(str::to_owned));
     }
@@ -126,7 +140,7 @@ mod tests {
         ];
         let data = Value::from_iter(data.map(|(key, value)| (key, BASE64_STANDARD.encode(value))));
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": data});
-        Secrets::of(&[Object::from_json(secret).unwrap()]).unwrap()
+        Secrets::among([Object::from_json(secret).unwrap()].iter()).unwrap()
     }
 
     #[rstest]
@@ -144,7 +158,7 @@ mod tests {
         let data = Value::from_iter((0..300).map(|n| (format!("key{n}"), BASE64_STANDARD.encode(key(n)))));
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "data": data});
         let log = "an ordinary line of a log\n".repeat(20_000);
-        let secrets = Secrets::of(&[Object::from_json(secret).unwrap()]).unwrap();
+        let secrets = Secrets::among([Object::from_json(secret).unwrap()].iter()).unwrap();
         assert!(secrets.text(&format!("{log}{}", key(299))) == log + MASK);
     }
 

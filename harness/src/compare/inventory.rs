@@ -13,7 +13,7 @@ use super::Key;
 use super::noise::{self, Rule};
 use super::path::Step;
 use crate::config::parity::{Ignore, Parity};
-use crate::model::{Deployer, FORMAT_VERSION, Object, ObjectId, SetAside, kinds};
+use crate::model::{Deployer, FORMAT_VERSION, Object, ObjectId, SetAside, kinds, pattern};
 
 /// The inventory's name in a lane's folder.
 pub const INVENTORY_FILE: &str = "inventory.json";
@@ -31,10 +31,6 @@ static DIGEST_SUFFIX: LazyLock<Regex> =
 /// A version with the parts that Flux drops when it appends the digest: a leading `v` and any build metadata.
 static DRESSED_VERSION: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"v?([0-9]+\.[0-9]+\.[0-9]+(?:-[0-9A-Za-z.-]+)?)(?:[+_][0-9A-Za-z.-]+)?"));
-
-fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// What a lane installed.
 pub struct Installed<'a> {
@@ -121,18 +117,13 @@ fn opened(object: &Object) -> Value {
 }
 
 fn secret_data(secret: &Object) -> impl Iterator<Item = (&str, String)> {
-    let decoded = secret.at("data").entries().map(|(name, value)| {
-        let text = BASE64_STANDARD.decode(value.text()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-        (name, text.unwrap_or_else(|| format!("base64:{}", value.text())))
-    });
-    decoded.chain(secret.at("stringData").entries().map(|(name, value)| (name, value.text().into())))
+    secret.secret_data().map(|(name, text)| (name, text.unwrap_or_else(|encoded| format!("base64:{encoded}"))))
 }
 
 /// The Secret values to look for in other fields, longest first. One that is part of an object's name is no secret.
 fn secret_texts(Installed { live, renders, .. }: &Installed) -> Vec<String> {
     let secrets = live.iter().chain(renders[0]).filter(|object| *object.kind() == kinds::SECRET);
-    let is_public =
-        |text: &str| live.iter().any(|object| object.name().contains(text) || object.namespace().contains(text));
+    let is_public = |text: &str| live.iter().any(|object| object.is_named_with(text));
     let texts = secrets.flat_map(secret_data).map(|(_, text)| text.trim().to_owned()).unique();
     let texts = texts.filter(|text| text.len() >= SHORTEST_SOUGHT && !is_public(text));
     texts

@@ -7,10 +7,12 @@ use hmac::{Hmac, KeyInit, Mac};
 use regex::Regex;
 use sha2::Sha256;
 
+use crate::model::pattern;
+
 const SHORTEST: usize = 16;
 const HASH_BYTES: usize = 12;
 
-static HASH: LazyLock<Regex> = LazyLock::new(|| Regex::new("<secret [0-9a-f]+>").expect("the pattern is valid"));
+static HASH: LazyLock<Regex> = LazyLock::new(|| pattern("<secret [0-9a-f]+>"));
 
 /// The key under which Secret values are hashed. It must stay out of the run folder.
 #[derive(Clone)]

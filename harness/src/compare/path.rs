@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::Value;
 
+use crate::model::pattern;
+
 /// One step down into a value.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -55,7 +57,7 @@ static STEP: LazyLock<Regex> = LazyLock::new(|| {
     let step = format!(
         r#"^(?:\.(?<bare>[^.\[\]"\s|]+)|\.(?<dotted>{quoted})|\.?\[(?:(?<quoted>{quoted})|(?<index>[0-9]+)|\*?)\])"#
     );
-    Regex::new(&step).expect("the pattern is valid")
+    pattern(&step)
 });
 
 impl FromStr for Pattern {

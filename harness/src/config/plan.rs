@@ -185,6 +185,11 @@ impl Plan {
         format!("`${{{name}}}` is not declared under `vars` or `environments`; {fix}")
     }
 
+    /// Whether the stack is the same each time that it is read. A bundle's command may write other bytes.
+    pub fn is_fixed(&self) -> bool {
+        self.config.bundle.as_ref().is_none_or(|bundle| bundle.command.is_empty())
+    }
+
     /// The time for making the cluster, and the time reserved for deleting it.
     pub fn cluster_budgets(&self) -> (Duration, Duration) {
         let (budget, (cluster, teardown)) = (&self.config.budget, self.config.cluster.default_budgets());

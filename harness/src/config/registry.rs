@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Faults;
+use crate::model::pattern;
 
 /// An OCI registry. Its credentials come from the Docker config, never from this file.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -54,8 +55,7 @@ impl Registry {
 
 /// The `host/path` of an `oci://` URL that has no tag.
 pub fn location(url: &str) -> Result<&str, String> {
-    static SEGMENT: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new("^[a-z0-9]+(([.]|__?|-+)[a-z0-9]+)*$").expect("a valid pattern"));
+    static SEGMENT: LazyLock<Regex> = LazyLock::new(|| pattern("^[a-z0-9]+(([.]|__?|-+)[a-z0-9]+)*$"));
     // Checked first, since the other messages repeat the URL.
     if url.contains('@') {
         return Err("a registry URL takes no credentials and no digest; log in with `docker login`".into());

@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
+use crate::model::pattern;
 use crate::yaml::Outline;
 
-static REFERENCE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}").expect("the pattern is valid"));
+static REFERENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(\$?)\$\{([A-Za-z_][A-Za-z0-9_]*)\}"));
 
 /// Under these keys Kubernetes takes only text, whatever a variable's value looks like.
 const TEXT_SECTIONS: &[&str] =

@@ -121,6 +121,7 @@ impl UntilTerminal<'_, '_> {
     fn lag(&self, id: &ObjectId, component: Option<&str>, terminal: &Judgement, snapshot: &Snapshot) -> Option<Lag> {
         let is_own = |finding: &&Finding| finding.namespace == id.namespace && finding.object == id.to_string();
         if id.kind == kinds::OCI_REPOSITORY {
+            snapshot.get(id).filter(|source| source.at("spec.url").str() == self.rules.revision_of.as_deref())?;
             let Finding { reason, message, .. } = terminal.findings.iter().find(is_own)?;
             // A bundle's source may be in another namespace than the Secret that was written for it.
             let lacks_login = reason == Reason::Unauthorized.name() || message.contains("failed to get secret");

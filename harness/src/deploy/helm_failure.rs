@@ -7,13 +7,9 @@ use regex::Regex;
 use crate::judge::Reason;
 use crate::judge::complaint::Meaning::{Final, Passing};
 use crate::judge::complaint::{meaning, rejected_object};
-use crate::model::{Finding, State};
+use crate::model::{Finding, State, pattern};
 
 pub const RELEASE_FAILED: &str = "ReleaseFailed";
-
-pub fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// Faults of the API server that a controller would ride out without a word.
 static BLIP: LazyLock<Regex> = LazyLock::new(|| {

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::helm_failure::{RELEASE_FAILED, failure, pattern};
+use super::helm_failure::{RELEASE_FAILED, failure};
 use super::helm_state::{self, ReleaseId, Revision};
 use super::{Deployment, Follower};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::judge::Reason;
-use crate::model::{Finding, GroupKind, Happened, Judgement, Snapshot, State, Verdict, kinds};
+use crate::model::{Finding, GroupKind, Happened, Judgement, Snapshot, State, Verdict, kinds, pattern};
 use crate::process::{Command, Scratch};
 use crate::tools::{Tool, Tools};
 use crate::wait::{Onlooker, Waiter};

@@ -13,7 +13,7 @@ use crate::bundle::render::Declared;
 use crate::bundle::{Bundle, Entry, manifests};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
-use crate::judge::{Expected, flux};
+use crate::judge::{Expected, argocd, flux};
 use crate::model::{Field, Object, ObjectId, kinds};
 use crate::yaml;
 
@@ -53,6 +53,10 @@ impl Installed {
         };
         let owners = bundle.awaited.iter().filter_map(|(id, component)| Some((id.clone(), component.as_ref()?)));
         let mut owners = owners.filter(|(id, component)| renders(id, component)).collect_vec();
+        let is_elsewhere = |owner: &Object| {
+            let is_nested = bundle.awaited.iter().all(|(id, _)| id != owner.id());
+            is_nested && *owner.kind() == kinds::APPLICATION && !argocd::is_local(owner)
+        };
         while !owners.is_empty() {
             let found = try_join_all(owners.iter().map(|(id, _)| api.get(id, deadline))).await?;
             for ((_, component), owner) in std::mem::take(&mut owners).into_iter().zip(found) {
@@ -69,6 +73,7 @@ impl Installed {
                     {
                         installed.add_kustomization(component, owner)
                     }
+                    (Some(owner), _) if is_elsewhere(owner) => continue,
                     (Some(owner), _) if matches!(owner.at("status.sync.status").text(), "Synced" | "OutOfSync") => {
                         installed.add_application(component, owner)
                     }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::{Regex, RegexSet, RegexSetBuilder};
 
 use super::Reason;
-use crate::model::{Finding, ObjectId, State};
+use crate::model::{Finding, ObjectId, State, pattern};
 
 /// What an error comes to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -78,11 +78,12 @@ static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
     patterns.case_insensitive(true).build().expect("the patterns are valid")
 });
 
-static REJECTED: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"([A-Z]\w*)[a-z0-9.-]* "([^"]+)" is invalid"#).expect("the pattern is valid"));
+static REJECTED: LazyLock<Regex> = LazyLock::new(|| pattern(r#"([A-Z]\w*)[a-z0-9.-]* "([^"]+)" is invalid"#));
 
 /// What the text means, if it is a known error.
 pub fn meaning(text: &str) -> Option<Meaning> {
+    // A template whose `lookup` fails is not broken itself.
+    let text = text.rsplit_once("error calling lookup: ").map_or(text, |(_, cause)| cause);
     PATTERNS.matches(text).iter().next().map(|index| MEANINGS[index].0)
 }
 
@@ -155,6 +156,10 @@ mod tests {
     #[case("invalid revision: version matching constraint not found in 12 tags", Some(Final("VersionNotFound")))]
     #[case("chart 'a' not found in index", Some(Final("VersionNotFound")))]
     #[case("helm repos https://c are not permitted in project 'p'", Some(Final("Rejected")))]
+    #[case(
+        r#"executing "a" at <lookup>: error calling lookup: connection refused"#,
+        Some(Passing(Reason::Unreachable))
+    )]
     #[case(r#"namespaces "a" not found"#, None)]
     #[case("etcdserver: leader changed at revision 401", None)]
     fn errors_are_told_apart(#[case] text: &str, #[case] expected: Option<Meaning>) {

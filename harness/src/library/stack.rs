@@ -28,7 +28,7 @@ pub async fn objects(
 ) -> Result<Result<Vec<Expected>, Judgement>> {
     let mut plan = plan.clone();
     // Nothing is pushed, so a fixed bundle need not name this run's tag.
-    if plan.config.bundle.as_ref().is_some_and(|bundle| bundle.command.is_empty()) {
+    if plan.config.bundle.is_some() && plan.is_fixed() {
         plan.config.registry = None;
     }
     let stack = Stack::read(plan, RUN_ID, log, deadline).await?;
@@ -90,8 +90,10 @@ async fn look<'a>(
         let remote = bundle.releases.iter().filter(|release| release.is_remote());
         let gap = remote.filter(|release| installed.lacks(&release.name)).collect_vec();
         if gap.is_empty() {
-            let (expected, _) = installed.expected(&stack.contents(bundle.deployer).declared, api, deadline).await?;
-            return Ok(Ok(expected));
+            // The account may be of an older revision, so it only adds to what is declared.
+            let (listed, unlisted) =
+                installed.expected(&stack.contents(bundle.deployer).declared, api, deadline).await?;
+            return Ok(Ok([listed, unlisted].concat()));
         }
         gaps.push(gap);
     }

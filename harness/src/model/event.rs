@@ -81,6 +81,24 @@ pub enum Happened {
     Unknown,
 }
 
+impl Happened {
+    /// The texts in which a cluster or a deployer may have been quoted. Nothing is decided by them.
+    pub fn quotations(&mut self) -> Vec<&mut String> {
+        match self {
+            Self::Progress { message: text }
+            | Self::ComponentRetried { reason: text, .. }
+            | Self::HoldRestarted { cause: text }
+            | Self::StepFinished { step: StepResult { message: text, .. } } => vec![text],
+            Self::Judged { judgement, .. } | Self::LaneFinished { judgement } => {
+                let findings = judgement.findings.iter_mut();
+                let texts = findings.flat_map(|finding| finding.evidence.iter_mut().chain([&mut finding.message]));
+                texts.chain(&mut judgement.restarts).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
 /// What a run is about.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -7,6 +7,7 @@ mod levels;
 mod names;
 mod object;
 mod outcome;
+mod pattern;
 mod snapshot;
 mod verdict;
 
@@ -17,5 +18,6 @@ pub use levels::levels;
 pub use names::{ClusterType, Deployer, Phase, Policy, Signal};
 pub use object::{GroupKind, Object, ObjectId, kinds};
 pub use outcome::{Availability, Difference, Leftover, Order, OrderViolation, Parity, SetAside, StepResult};
+pub use pattern::pattern;
 pub use snapshot::Snapshot;
 pub use verdict::{Blame, Finding, Judgement, State, Verdict};

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ijson::IValue;
 use serde::{Deserialize, Serialize};
 
@@ -162,6 +163,20 @@ impl Object {
     /// The entry of `status.conditions` with this type.
     pub fn condition(&self, name: &str) -> Field<'_> {
         self.at("status.conditions").items().find(|entry| entry.key("type").text() == name).unwrap_or_default()
+    }
+
+    /// Whether this text is part of its name or its namespace.
+    pub fn is_named_with(&self, text: &str) -> bool {
+        self.name().contains(text) || self.namespace().contains(text)
+    }
+
+    /// A Secret's keys, each with its text or, if that is binary, its base64.
+    pub fn secret_data(&self) -> impl Iterator<Item = (&str, Result<String, &str>)> {
+        let decoded = self.at("data").entries().map(|(key, value)| {
+            let text = BASE64_STANDARD.decode(value.text()).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            (key, text.ok_or(value.text()))
+        });
+        decoded.chain(self.at("stringData").entries().map(|(key, value)| (key, Ok(value.text().into()))))
     }
 
     /// A copy as ordinary JSON.

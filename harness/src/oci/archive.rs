@@ -14,7 +14,7 @@ use crate::error::{Context, Error, Problem, Result};
 use crate::helmignore::Ignored;
 
 /// Links to folders can multiply a small tree without bound.
-const MOST_ENTRIES: usize = 200_000;
+pub const MOST_ENTRIES: usize = 200_000;
 const READ_BUFFER: u64 = 128 << 10;
 
 /// One member of an archive.

@@ -14,7 +14,7 @@ mod repository;
 mod retry;
 
 pub use address::Address;
-pub use archive::archive;
+pub use archive::{MOST_ENTRIES, archive};
 pub use credentials::Login;
 pub use delete::delete;
 pub use package::Packaging;

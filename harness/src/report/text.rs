@@ -10,7 +10,7 @@ use regex::{Captures, Regex};
 use super::Report;
 use super::escape::{inert, one_line};
 use super::wording::{self, count, duration, list};
-use crate::model::{Finding, Judgement, Parity, Verdict};
+use crate::model::{Finding, Judgement, Parity, Verdict, pattern};
 
 /// How many findings, differences or remarks are printed. The JSON has them all.
 const SHOWN: usize = 25;
@@ -101,8 +101,7 @@ fn banner(verdict: Verdict) -> StyledObject<String> {
 
 /// Aligned columns under a header, with verdicts in colour. The columns from `figures` on are set to the right.
 pub fn table(rows: &[Vec<String>], figures: usize) -> Vec<String> {
-    static VERDICT: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"  (pass|fail|pending|error|interrupted)\b").expect("the pattern is valid"));
+    static VERDICT: LazyLock<Regex> = LazyLock::new(|| pattern(r"  (pass|fail|pending|error|interrupted)\b"));
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
     table.add_rows(rows.iter().map(|row| row.iter().map(|cell| one_line(cell))));

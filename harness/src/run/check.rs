@@ -123,22 +123,16 @@ pub(super) fn cluster_request(plan: &Plan, id: String, deployers: Vec<Deployer>,
     cluster::Request { id, name: &plan.config.name, spec: &plan.config.cluster, dir: &plan.dir, deployers, keep }
 }
 
-/// Whether the stack is the same each time that it is read. A bundle's command may write other bytes.
-pub(super) fn is_fixed(plan: &Plan) -> bool {
-    plan.config.bundle.as_ref().is_none_or(|bundle| bundle.command.is_empty())
-}
-
-/// A digest of the config and, if that is fixed, of what it installs.
-pub(super) fn fingerprint(stack: &Stack) -> Result<String> {
+/// A digest of the config and, if that is fixed, of what this deployer installs.
+pub(super) fn fingerprint(stack: &Stack, deployer: Deployer) -> Result<String> {
     let config = &stack.plan.config;
-    let deployer = stack.plan.deployers.first().filter(|_| is_fixed(&stack.plan));
-    let releases = bundle::fingerprint(deployer.iter().flat_map(|deployer| &stack.contents(**deployer).releases))?;
+    let releases = bundle::fingerprint(stack.contents(deployer).releases.iter().filter(|_| stack.plan.is_fixed()))?;
     Ok(format!("sha256:{}", sha256(files::to_json(config) + &releases)))
 }
 
 /// Refuses to go on with a stack other than the one that the run started with.
 pub(super) fn unchanged(stack: &Stack, log: &Log) -> Result<()> {
-    let now = Happened::StackRead { fingerprint: fingerprint(stack)? };
+    let now = Happened::StackRead { fingerprint: fingerprint(stack, stack.plan.deployers[0])? };
     if log.events().iter().any(|event| event.what == now) {
         return Ok(());
     }

@@ -32,7 +32,7 @@ pub async fn take(
     let (live, (first, second)) =
         tokio::try_join!(reads.try_collect::<Vec<_>>(), stack.two_renders(deployer, deadline))?;
     let live: Vec<_> = live.into_iter().flatten().collect();
-    let digest = check::is_fixed(&stack.plan).then(|| check::fingerprint(stack)).transpose()?;
+    let digest = stack.plan.is_fixed().then(|| check::fingerprint(stack, deployer)).transpose()?;
     let installed = compare::Installed { deployer, live: &live, hooks, renders: [&first, second], stack: digest };
     let inventory = Inventory::new(installed, &stack.plan.config.parity, &key()?);
     files::write(&folder.join(compare::INVENTORY_FILE), files::to_json(&inventory))?;

@@ -147,7 +147,7 @@ async fn checked(plan: Plan, request: &Request, is_resumed: bool, log: &Log, wor
     log.record(Happened::PhaseStarted { phase: Phase::Check });
     let check = async {
         let stack = check::offline(plan, &request.id, log, &deadline).await?;
-        log.record(Happened::StackRead { fingerprint: check::fingerprint(&stack)? });
+        log.record(Happened::StackRead { fingerprint: check::fingerprint(&stack, stack.plan.deployers[0])? });
         check::online(&stack, &request.clusters, log, &deadline).await.map(|()| stack)
     };
     let result = check.await;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::model::{Field, Object};
+use crate::model::{Field, Object, pattern};
 
 /// Words in an image's name that mark a plugin for something other than whole NVIDIA GPUs.
 const OTHER_DEVICES: &[&str] = &[
@@ -96,8 +96,7 @@ pub fn is_valid_image(image: &str) -> bool {
         let part = "[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*";
         let tag = "[a-zA-Z0-9_][a-zA-Z0-9_.-]{0,127}";
         let digest = "sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}";
-        Regex::new(&format!("^(?:{registry}/)?{part}(?:/{part})*(?::{tag})?(?:@(?:{digest}))?$"))
-            .expect("a fixed pattern")
+        pattern(&format!("^(?:{registry}/)?{part}(?:/{part})*(?::{tag})?(?:@(?:{digest}))?$"))
     });
     REFERENCE.is_match(image)
 }

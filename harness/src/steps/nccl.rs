@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::model::pattern;
+
 /// `$1` is the number of GPUs. The largest size is the one that shows a link's bandwidth.
 pub const SCRIPT: &str = r#"PATH="$PATH:/opt/nccl-tests/build" exec all_reduce_perf -b 8 -e 8G -f 4 -g "$1""#;
 
@@ -12,14 +14,12 @@ pub const SCRIPT: &str = r#"PATH="$PATH:/opt/nccl-tests/build" exec all_reduce_p
 static ROW: LazyLock<Regex> = LazyLock::new(|| {
     let half = r"\s+\S+\s+\S+\s+(\S+)\s+(N/A|[0-9][0-9.e+]*)";
     let timing = r"(?:(?:\s+[0-9][0-9.e+]*){4})?";
-    Regex::new(
+    pattern(
         &format!(r"(?m)(?:^|[\s:])([0-9]+)\s+[0-9]+\s+[a-z][a-z0-9]*\s+[a-z]+\s+-?[0-9]+{half}{timing}{half}(?:\s|$)")
             .replace(r"\s+", r"[ \t]+"),
     )
-    .expect("a valid pattern")
 });
-static FOOTER: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"Out of bounds values\s*:\s*([0-9]+)").expect("a valid pattern"));
+static FOOTER: LazyLock<Regex> = LazyLock::new(|| pattern(r"Out of bounds values\s*:\s*([0-9]+)"));
 
 /// The result at the largest size. The average of a sweep says little, since small sizes measure only latency.
 #[derive(Clone, Copy, Debug, PartialEq)]

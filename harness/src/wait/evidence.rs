@@ -1,6 +1,5 @@
 //! Recent events and log lines for the leading findings.
 
-use futures::TryFutureExt;
 use futures::future::join_all;
 use itertools::Itertools;
 
@@ -21,22 +20,23 @@ const LOG_BYTES: usize = 16 << 20;
 pub async fn add(judgement: &mut Judgement, api: &Api, snapshot: &Snapshot, deadline: &Deadline) {
     let Some(namespace) = judgement.findings.first().map(|finding| finding.namespace.clone()) else { return };
     let causes = judgement.findings.iter_mut().filter(|finding| finding.reason != Reason::Waiting.name());
-    let additions = causes.take(FINDINGS).map(|finding| async {
-        let Some(object) = snapshot.iter().find(|object| is_about(finding, object)) else { return };
+    let fetches = causes.take(FINDINGS).map(|finding| async {
+        let object = snapshot.iter().find(|object| is_about(finding, object))?;
         let (events, log) = tokio::join!(events(api, object, deadline), last_words(api, object, deadline));
-        finding.evidence.extend(events.into_iter().chain(log));
+        Some((finding, [events, log].concat()))
     });
-    let (_, secrets) = tokio::join!(join_all(additions), readable_secrets(api, &namespace, deadline));
+    let read = |namespace| Secrets::read(api, namespace, deadline);
+    let (fetched, all, own) = tokio::join!(join_all(fetches), read(None), read(Some(&namespace)));
+    let secrets = all.or(own);
+    // Someone who may not read the Secrets still gets the lines, with likely credentials hidden.
+    if !matches!(secrets, Err(Error::TimedOut(_))) {
+        fetched.into_iter().flatten().for_each(|(finding, lines)| finding.evidence.extend(lines));
+    }
+    let secrets = secrets.unwrap_or_default();
     for Finding { message, evidence, .. } in &mut judgement.findings {
-        *message = secrets.values_hidden(message).into_owned();
+        secrets.hide(message);
         *evidence = evidence.iter().map(|line| format!("{:.LONGEST_LINE$}", secrets.text(line))).unique().collect();
     }
-}
-
-/// The cluster's Secrets, or else this namespace's. Someone who may read neither still has likely credentials hidden.
-async fn readable_secrets(api: &Api, namespace: &str, deadline: &Deadline) -> Secrets {
-    let own = || Secrets::read(api, Some(namespace), deadline);
-    Secrets::read(api, None, deadline).or_else(|_| own()).await.unwrap_or_default()
 }
 
 fn is_about(finding: &Finding, object: &Object) -> bool {

@@ -8,13 +8,13 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
+use crate::model::pattern;
+
 const TRUE: [&str; 11] = ["y", "Y", "yes", "Yes", "YES", "true", "True", "TRUE", "on", "On", "ON"];
 const FALSE: [&str; 11] = ["n", "N", "no", "No", "NO", "false", "False", "FALSE", "off", "Off", "OFF"];
 const NULL: [&str; 3] = ["null", "Null", "NULL"];
 
-static FLOAT: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?$").expect("the pattern is valid")
-});
+static FLOAT: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?$"));
 
 /// What is not YAML is left for the reader to refuse.
 pub fn as_go_reads(text: &str) -> String {

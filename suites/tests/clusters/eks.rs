@@ -80,6 +80,7 @@ fn a_node_group_that_eksctl_gave_up_on_and_a_volume_are_pursued_until_they_are_g
     let mut nodes = world.json("stacks/uat.nodegroup-gpu");
     nodes["StackStatus"] = json!("DELETE_FAILED");
     world.set("stacks/uat.nodegroup-gpu", &format!("{nodes}\n"));
+    world.set("interface", r#"{"NetworkInterfaceId": "eni-1"}"#);
     let made = world.json("clusters/uat")["cluster"]["tags"]["shakedown.dev/created"].take();
     world.set("volume", &json!({"VolumeId": "vol-1", "CreateTime": made}).to_string());
     world.set("keep-volume", "");

@@ -152,6 +152,10 @@ fn what_helmfile_installs_can_be_gated_and_traced() {
 
     sandbox.run("run --run-id 7 --out out --keep").exits(0);
     run_on(&cluster, &sandbox, "gate shakedown.yaml").exits(0);
+    let unreleased =
+        sandbox.write("bundle/001-base/templates/new.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: new}}");
+    run_on(&cluster, &sandbox, "gate shakedown.yaml --grace Missing=1s --confirm 1s").exits(1).says("ConfigMap/new");
+    std::fs::remove_file(unreleased).unwrap();
     let traced = run_on(&cluster, &sandbox, "trace deploy/app -n app --output json").exits(0).json();
     let origin = ["deployer", "release", "path", "source"].map(|key| traced[key].as_str().unwrap());
     assert_eq!(origin, ["helmfile", "app", "helmfile.yaml", &format!("{prefix}/stack")]);

@@ -33,6 +33,23 @@ fn a_rejected_object_fails_and_is_named(#[case] policy: &str, #[case] deployers:
 }
 
 #[test]
+fn a_rejection_that_quotes_one_of_the_stacks_secrets_shows_it_nowhere() {
+    const PASSWORD: &str = "correct-horse-battery";
+    let sandbox = Sandbox::default();
+    let secret = format!("{{apiVersion: v1, kind: Secret, metadata: {{name: db}}, stringData: {{a: {PASSWORD}}} }}");
+    let service = format!(
+        "{{apiVersion: v1, kind: Service, metadata: {{name: db}}, spec: {{type: {PASSWORD}, ports: [port: 80]}} }}"
+    );
+    sandbox.write_chart("web", &format!("{secret}\n---\n{service}"));
+    configure(&sandbox, "components: [{name: web, chart: charts/web}]");
+    let outcome = sandbox.run("run --out run").exits(1).says(r#"Unsupported value: "***""#);
+    assert!(!format!("{outcome:?}").contains(PASSWORD), "{outcome:?}");
+    for file in walkdir::WalkDir::new(sandbox.path("run")).into_iter().flatten() {
+        assert!(!std::fs::read_to_string(file.path()).unwrap_or_default().contains(PASSWORD), "{file:?}");
+    }
+}
+
+#[test]
 fn a_device_plugin_without_the_toleration_never_passes() {
     let sandbox = Sandbox::default();
     sandbox.write_chart("plugin", &deployment("nvidia-device-plugin").replace("Deployment", "DaemonSet"));

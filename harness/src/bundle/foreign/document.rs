@@ -126,7 +126,7 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Whether something other than Go's zero value is here, at any depth.
+    /// Whether a number, `true`, or text or a list that is not empty is here, at any depth.
     pub fn is_set(&self) -> bool {
         match self.value {
             Value::Object(entries) => entries.keys().any(|key| self.key(key).is_set()),

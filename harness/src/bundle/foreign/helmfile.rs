@@ -121,15 +121,14 @@ fn matching(tree: &Tree, node: &Node, path: &str, handler: &str) -> Vec<PathBuf>
 /// The states as helmfile renders them, and the namespace and name of each release whose `condition` is false.
 async fn built_states(reading: &Reading<'_>, entry: &Path) -> Result<(Vec<Document>, Vec<(String, String)>)> {
     let tree = reading.tree;
-    // The files of a folder would otherwise be printed in any order.
-    let Some(built) = reading.helmfile(entry, &["--sequential-helmfiles", "build"]).await? else {
+    let Some(built) = reading.helmfile(entry, &["build"]).await? else {
         return Ok(Default::default());
     };
     let mut states = split_states(tree, &built, entry);
     let is_template = |values: Node| values.text().ends_with(".gotmpl");
     let has_templates = |release: &Node| release.key("values").items().any(is_template);
     if states.iter().any(|state| state.at("releases").items().any(|release| has_templates(&release))) {
-        let embedded = reading.helmfile(entry, &["--sequential-helmfiles", "build", "--embed-values"]).await?;
+        let embedded = reading.helmfile(entry, &["build", "--embed-values"]).await?;
         let embedded = embedded.unwrap_or_default();
         for (state, embedded) in states.iter_mut().zip(split_states(tree, &embedded, entry)) {
             // Embedding reads `on` and `off` as text, which Helm does not, so it serves only where it must.

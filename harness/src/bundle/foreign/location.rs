@@ -6,12 +6,13 @@ use regex::Regex;
 
 use super::document::Node;
 use super::tree::Tree;
+use crate::model::pattern;
 use crate::oci::Address;
 
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
     let words =
         r"(?i)(^|[^a-z])(your[-_]?(org|repo|registry|user|actual|git)|change[-_]?me|replace[-_]?(me|with)|placeholder)";
-    Regex::new(&format!(r"{words}|\{{\{{|\$\{{|<[^>]*>")).expect("the pattern is valid")
+    pattern(&format!(r"{words}|\{{\{{|\$\{{|<[^>]*>"))
 });
 
 /// A repository and a revision in it.

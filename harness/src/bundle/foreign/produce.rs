@@ -13,12 +13,12 @@ use crate::deadline::Deadline;
 use crate::error::{Context, Error, Result, with_causes};
 use crate::model::Deployer;
 use crate::oci::Address;
+use crate::oci::MOST_ENTRIES;
 use crate::process::Command;
 
 const LOCK_POLL: Duration = Duration::from_millis(20);
 /// The most that is copied. Links to folders can multiply a small tree without bound.
 const MOST_BYTES: u64 = 1 << 30;
-const MOST_ENTRIES: usize = 200_000;
 
 /// The bundle for one lane, in a folder of its own under `work`.
 pub async fn private_copy(

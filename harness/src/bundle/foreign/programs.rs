@@ -27,7 +27,7 @@ impl Reading<'_> {
         let template = Template { chart: &self.tree.path(folder), release, namespace, values, api_versions: &[] };
         let rendered = Helm::new(self.log, self.deadline).await?.template(&template, self.deadline).await?;
         let objects = rendered.inspect_err(|why| self.tree.fault(node, format!("the chart does not render: {why}")));
-        let objects = objects.into_iter().flatten().flat_map(manifests::unlisted).collect();
+        let objects = objects.unwrap_or_default();
         Ok(self.tree.trace(objects, folder, &folder.join("values.yaml")))
     }
 
@@ -78,7 +78,7 @@ impl Reading<'_> {
     pub(super) async fn helmfile(&self, entry: &Path, args: &[&str]) -> Result<Option<String>> {
         let tools = Tools::get(&[Tool::Helm, Tool::Helmfile], self.log, self.deadline).await?;
         let command = tools.helm_like(Tool::Helmfile, &self.work.join("helm"), None).dir(&self.tree.dir);
-        // Files that helmfile reads at once change the working folder under one another.
+        // Files that helmfile reads at once are printed in any order, and change the working folder under one another.
         let printed = self.output(command.flag("file", entry).arg("--sequential-helmfiles").args(args)).await?;
         Ok(printed.inspect_err(|why| self.tree.fault_in(entry, None, format!("helmfile cannot read it: {why}"))).ok())
     }

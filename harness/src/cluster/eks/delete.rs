@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::aws::Aws;
 use super::holdings::{Holding, Holdings, Part};
-use super::strays;
+use super::strays::{self, KUBERNETES_GROUPS, LOOSE_INTERFACES};
 use crate::api::Api;
 use crate::cluster::kubeconfig;
 use crate::cluster::record::Claim;
@@ -71,7 +71,18 @@ impl Target<'_> {
     /// What eksctl has left, or cannot delete.
     async fn delete_the_rest(&self, holdings: &Holdings, deadline: &Deadline) -> Result<()> {
         let (record, aws) = (&self.claim.record, &self.aws);
-        let nodes = self.delete_stacks(&holdings.part(Part::OtherStack, &record.mark), deadline).await;
+        let clear = async |obstacles: &[strays::Obstacle]| {
+            self.tolerate(
+                "clear the cluster's VPC",
+                strays::clear_vpc(obstacles, &record.mark, aws, &clearing(deadline)).await,
+            );
+        };
+        let others = holdings.part(Part::OtherStack, &record.mark);
+        // An interface that its node has left behind holds on to the node group's security group.
+        if others.iter().any(|stack| stack.status == "DELETE_FAILED") {
+            clear(&[LOOSE_INTERFACES]).await;
+        }
+        let nodes = self.delete_stacks(&others, deadline).await;
         let strays = async {
             for stray in strays::find(record, holdings, aws, deadline).await? {
                 self.tolerate(&format!("delete {stray}"), stray.delete(aws, deadline).await);
@@ -84,7 +95,7 @@ impl Target<'_> {
         if main.is_empty() || !holdings.part(Part::Cluster, &record.mark).is_empty() {
             return nodes;
         }
-        self.tolerate("empty the cluster's VPC", strays::empty_vpc(&record.mark, aws, &clearing(deadline)).await);
+        clear(&[LOOSE_INTERFACES, KUBERNETES_GROUPS]).await;
         nodes.and(self.delete_stacks(&main, deadline).await)
     }
 

@@ -132,29 +132,48 @@ pub async fn find(record: &Record, holdings: &Holdings, aws: &Aws<'_>, deadline:
     Ok([classic, current, volumes].into_iter().flatten().collect())
 }
 
-/// Deletes the loose interfaces and Kubernetes' security groups in the VPC that has our mark, which would keep it alive.
-pub async fn empty_vpc(mark: &str, aws: &Aws<'_>, deadline: &Deadline) -> Result<()> {
+/// Something in a VPC that no stack holds, and that keeps one from being deleted.
+pub struct Obstacle {
+    describe: &'static str,
+    filter: &'static str,
+    list: &'static str,
+    id: &'static str,
+    deletion: [&'static str; 2],
+}
+
+pub const LOOSE_INTERFACES: Obstacle = Obstacle {
+    describe: "describe-network-interfaces",
+    filter: "Name=status,Values=available",
+    list: "NetworkInterfaces",
+    id: "NetworkInterfaceId",
+    deletion: ["delete-network-interface", "--network-interface-id"],
+};
+
+pub const KUBERNETES_GROUPS: Obstacle = Obstacle {
+    describe: "describe-security-groups",
+    filter: "Name=group-name,Values=k8s-*,eks-cluster-sg-*",
+    list: "SecurityGroups",
+    id: "GroupId",
+    deletion: ["delete-security-group", "--group-id"],
+};
+
+/// Deletes these in the VPC that has our mark.
+pub async fn clear_vpc(obstacles: &[Obstacle], mark: &str, aws: &Aws<'_>, deadline: &Deadline) -> Result<()> {
     let marked = format!("Name=tag:{TAG_PREFIX}mark,Values={mark}");
     for vpc in aws.list(&["ec2", "describe-vpcs", "--filters", &marked], "Vpcs", deadline).await? {
         let within = format!("Name=vpc-id,Values={}", text(&vpc["VpcId"]));
         // A deleted load balancer holds on to its group for a while, and one group may refer to another.
-        deadline.retry("waiting for them to be let go", || empty_once(&within, aws, deadline)).await?;
+        deadline.retry("waiting for them to be let go", || clear_once(obstacles, &within, aws, deadline)).await?;
     }
     Ok(())
 }
 
-async fn empty_once(within: &str, aws: &Aws<'_>, deadline: &Deadline) -> Result<(), Attempt> {
+async fn clear_once(obstacles: &[Obstacle], within: &str, aws: &Aws<'_>, deadline: &Deadline) -> Result<(), Attempt> {
     let mut outcome = Ok(());
-    let loose = ["ec2", "describe-network-interfaces", "--filters", within, "Name=status,Values=available"];
-    for found in aws.list(&loose, "NetworkInterfaces", deadline).await? {
-        let delete = ["ec2", "delete-network-interface", "--network-interface-id", text(&found["NetworkInterfaceId"])];
-        outcome = outcome.and(aws.call(&delete, deadline).await.map(drop));
-    }
-    let groups =
-        ["ec2", "describe-security-groups", "--filters", within, "Name=group-name,Values=k8s-*,eks-cluster-sg-*"];
-    for found in aws.list(&groups, "SecurityGroups", deadline).await? {
-        let delete = ["ec2", "delete-security-group", "--group-id", text(&found["GroupId"])];
-        outcome = outcome.and(aws.call(&delete, deadline).await.map(drop));
+    for Obstacle { describe, filter, list, id, deletion: [delete, flag] } in obstacles {
+        for found in aws.list(&["ec2", describe, "--filters", within, filter], list, deadline).await? {
+            outcome = outcome.and(aws.call(&["ec2", delete, flag, text(&found[id])], deadline).await.map(drop));
+        }
     }
     outcome.map_err(Attempt::again)
 }

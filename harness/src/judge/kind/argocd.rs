@@ -239,12 +239,15 @@ pub fn children(app: &Object) -> impl Iterator<Item = ObjectId> {
         .map(|id| if id.namespace.is_empty() { id.kind.id(app.namespace(), &id.name) } else { id })
 }
 
+/// Whether the Application's destination is the cluster that it is in.
+pub fn is_local(app: &Object) -> bool {
+    app.at("spec.destination.server").text().contains("kubernetes.default.svc")
+        || app.at("spec.destination.name").text() == "in-cluster"
+}
+
 /// The objects that the Application has put in this cluster, with the hooks that hold up its sync.
 pub fn resources(app: &Object) -> Vec<ObjectId> {
-    let destination = app.at("spec.destination");
-    if !destination.key("server").text().contains("kubernetes.default.svc")
-        && destination.key("name").text() != "in-cluster"
-    {
+    if !is_local(app) {
         return children(app).collect();
     }
     // A failed hook is no cause while a retry is still to replace it.

@@ -10,7 +10,7 @@ use crate::judge::{Rules, Scope};
 use crate::model::{Finding, Happened, Judgement, Phase, State, Verdict};
 use crate::run::phases::{Phases, Stop, finding_of};
 use crate::run::{inventory, teardown};
-use crate::{cluster, collect};
+use crate::{cluster, collect, files};
 
 /// How a lane ended.
 pub struct Ending {
@@ -56,6 +56,7 @@ impl Lane<'_> {
         if ending.inventory.is_none() && judgement.verdict != Verdict::Interrupted && self.sight.is_some() {
             let _ = phases.run(Phase::Collect, async |deadline| self.debug_bundle(deadline).await).await;
         }
+        self.censor_program_logs();
         let is_usable = phases.is_done(Phase::Cluster);
         self.sight = None;
         let (budget, keeps) = (self.stack.plan.cluster_budgets().1, self.options.keep && is_usable);
@@ -104,6 +105,18 @@ impl Lane<'_> {
         lane
     }
 
+    /// Helm's complaints quote the values that it was refused.
+    fn censor_program_logs(&self) {
+        let files = self.folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        for file in files.filter(|file| file.extension().is_some_and(|extension| extension == "log")) {
+            let Ok(mut text) = std::fs::read_to_string(&file) else { continue };
+            self.stack.contents(self.info.deployer).secrets.hide(&mut text);
+            if files::write(&file, text).is_err() {
+                let _ = std::fs::remove_file(file);
+            }
+        }
+    }
+
     async fn inventory(&self, is_taken: bool, deadline: &Deadline) -> Result<Inventory> {
         match &self.sight {
             _ if is_taken => inventory::load(&self.folder),
@@ -121,6 +134,7 @@ impl Lane<'_> {
             collect::debug_bundle(
                 api,
                 judged,
+                &self.stack.contents(self.info.deployer).secrets,
                 &cluster.controller_logs(),
                 &self.folder.join("debug"),
                 &self.log,

@@ -61,10 +61,11 @@ pub struct Sight {
 impl<'a> Lane<'a> {
     /// `run_folder` and `run_log` are the whole run's.
     pub fn new(stack: &'a Stack, info: LaneInfo, options: LaneOptions, run_folder: &Path, run_log: &Log) -> Self {
+        let secrets = stack.contents(info.deployer).secrets.clone();
         Self {
             stack,
             folder: run_folder.join(&info.name),
-            log: run_log.lane(&info.name),
+            log: run_log.lane(&info.name).censored(move |text| secrets.hide(text)),
             info,
             options,
             cluster: None,

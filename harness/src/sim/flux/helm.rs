@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Flux, artifact};
+use crate::bundle::manifests::is_manifest;
 use crate::deadline::Deadline;
 use crate::model::{Object, kinds, sha256};
 use crate::process::Command;
@@ -104,10 +105,6 @@ impl Chart {
         let texts: Vec<_> = self.crd_files.iter().map(|file| files::read_text(file)).collect::<Result<_, _>>()?;
         Ok(texts.iter().map(|text| objects(text)).collect::<Outcome<Vec<_>>>()?.concat())
     }
-}
-
-fn is_manifest(file: &Path) -> bool {
-    file.extension().is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end == *known))
 }
 
 /// A version as Helm reads it: with or without a `v`, leading zeros, a minor and a patch number.

@@ -16,7 +16,7 @@ told() { [ -e "$WORLD/$1" ]; }
 
 # As CloudFormation does, unless the test has something hold on to the stack.
 delete_stack() {
-  if told keep-stack; then
+  if told keep-stack || told interface; then
     sed -i 's/"StackStatus": "[A-Z_]*"/"StackStatus": "DELETE_FAILED"/' "$WORLD/stacks/$1"
     return 1
   fi

@@ -18,13 +18,12 @@ use crate::bundle::foreign::tree::{Tree, is_yaml, within};
 use crate::bundle::foreign::values::{Values, chart_content};
 use crate::bundle::foreign::{Reading, kustomization, names};
 use crate::error::Result;
-use crate::model::kinds;
+use crate::model::{kinds, pattern};
 
 const STYLE_KEYS: [&str; 4] = ["plugin", "directory", "helm", "kustomize"];
 
-static APPLICATION: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"(?m)^[\s-]*kind:\s*["']?Application(Set)?["']?\s*(#.*)?$"#).expect("the pattern is valid")
-});
+static APPLICATION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"(?m)^[\s-]*kind:\s*["']?Application(Set)?["']?\s*(#.*)?$"#));
 
 /// An Application's `sources`, or its one `source`.
 pub fn sources(app: &Document) -> Vec<Node<'_>> {
