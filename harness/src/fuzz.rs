@@ -6,10 +6,12 @@ use std::path::Path;
 
 use fastrand::Rng;
 
+use crate::bundle::helm::to_inert_json;
 use crate::config::{Choice, Source, Span};
 use crate::judge::{Rules, Saved, Scope, Selector};
 use crate::model::Verdict;
 use crate::oci::Address;
+use crate::yaml;
 
 const ODD_VALUES: [&str; 28] = [
     "",
@@ -231,6 +233,30 @@ fn a_mutated_snapshot_is_judged_or_refused_and_never_passes() {
         let read = saved.add(text, Path::new("f.yaml"));
         assert_ne!(saved.judge(&rules).verdict, Verdict::Pass);
         read.is_ok()
+    });
+}
+
+const VALUES: &str = "base: &base
+  on: yes
+  mode: 0644
+  account: 089123456789
+use:
+  <<: *base
+  commit: 123e456
+  list: [1_000, 1.30, é]
+";
+
+#[test]
+fn mutated_values_reach_a_deployer_as_they_were_read() {
+    let read = |text: &str| yaml::documents::<serde_json::Value>(text, Path::new("f.yaml"));
+    survives(VALUES, 1500, |text| {
+        let Ok(documents) = read(text) else { return false };
+        for values in documents.iter().filter(|document| document.is_object()) {
+            for written in [yaml::to_string(values), to_inert_json(values)] {
+                assert_eq!(read(&written).unwrap(), std::slice::from_ref(values));
+            }
+        }
+        true
     });
 }
 

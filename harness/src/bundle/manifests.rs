@@ -10,7 +10,7 @@ use crate::config::Plan;
 use crate::deadline::Deadline;
 use crate::error::{Problem, Result};
 use crate::log::Log;
-use crate::model::Object;
+use crate::model::{Object, is_list};
 use crate::tools::{Tool, Tools};
 use crate::yaml::{self, Outline};
 
@@ -89,8 +89,7 @@ fn objects(text: &str, file: &Path, plan: Option<&Plan>) -> Result<Vec<Value>> {
 
 /// The items of a `List`, or else the object itself.
 pub fn unlisted(mut document: Value) -> Vec<Value> {
-    let is_list =
-        document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && document["metadata"]["name"].is_null();
+    let is_list = is_list(document["kind"].as_str().unwrap_or_default(), !document["metadata"]["name"].is_null());
     match document.get_mut("items").filter(|_| is_list).map(Value::take) {
         Some(Value::Array(items)) => items,
         Some(_) => Vec::new(),

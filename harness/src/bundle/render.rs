@@ -12,11 +12,11 @@ use serde_json::Value;
 use super::catalog::Catalog;
 use super::helm::{Helm, Template, renders_at_once};
 use super::{Content, Release, tree};
-use crate::config::Plan;
+use crate::config::{Faults, Plan};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::judge::Expected;
-use crate::model::{Object, levels};
+use crate::model::{Object, ObjectId, kinds, levels};
 
 /// Template functions whose result is not the same twice.
 static UNREPEATABLE: LazyLock<Regex> = LazyLock::new(|| {
@@ -93,7 +93,25 @@ pub async fn render(plan: &Plan, releases: &mut [Release], helm: &Helm, deadline
             is_rendered: !matches!(release.content, Content::Manifests(_)),
         }
     };
-    Ok(releases.iter_mut().map(declare).collect())
+    let declared = releases.iter_mut().map(declare).collect_vec();
+    plan.source.refuse(clashes(plan, &declared)).map(|()| declared)
+}
+
+/// Objects that two of the config's components declare differently. Which one stood would be left to chance.
+fn clashes(plan: &Plan, declared: &[Declared]) -> Faults {
+    let objects = declared.iter().flat_map(|it| it.objects.iter().map(|object| (object.id(), (&it.component, object))));
+    // Charts often share these, and Helm installs a `crds` folder only where they are absent.
+    let owned = objects.filter(|(id, _)| ![kinds::NAMESPACE, kinds::CRD].contains(&id.kind));
+    let clash = |(id, versions): (&ObjectId, Vec<(&String, &Object)>)| {
+        let ((first, theirs), others) = versions.split_first()?;
+        let (second, _) = others.iter().find(|(other, ours)| other != first && ours != theirs)?;
+        let index = plan.config.components.iter().position(|component| component.name == **second)?;
+        let place = if id.namespace.is_empty() { String::new() } else { format!(" in {}", id.namespace) };
+        let message =
+            format!("`{first}` and `{second}` both declare {id}{place}, differently; leave it to one of them");
+        Some((format!("components.{index}"), message))
+    };
+    owned.into_group_map().into_iter().filter_map(clash).collect()
 }
 
 async fn objects_of(

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::shared::{Format, OutputArgs, print};
 use crate::compare::{self, INVENTORY_FILE, Inventory, SavedRun};
 use crate::error::{Context, Error, Problem, Result};
-use crate::model::{FORMAT_VERSION, Happened, Parity, Verdict};
+use crate::model::{FORMAT_VERSION, Parity, Verdict};
+use crate::report::Report;
 use crate::run::folder::Folder;
 use crate::{files, report};
 
@@ -70,10 +71,7 @@ impl Args {
 }
 
 fn read_run(folder: &Path) -> Result<SavedRun> {
-    let environment = Folder::read_events(folder)?.into_iter().find_map(|event| match event.what {
-        Happened::RunStarted(run) => run.environment,
-        _ => None,
-    });
+    let run = Report::of(&Folder::read_events(folder)?);
     let mut lanes = BTreeMap::new();
     for lane in fs::read_dir(folder).or_bad_file(folder)? {
         let lane = lane.or_bad_file(folder)?;
@@ -86,7 +84,9 @@ fn read_run(folder: &Path) -> Result<SavedRun> {
         let message = format!("there is nothing to compare: no lane has an {INVENTORY_FILE}, which it gets by passing");
         return Err(Problem::new(message).at(folder, None).into());
     }
-    Ok(SavedRun { name: folder.display().to_string(), environment, lanes })
+    let unfinished =
+        run.lanes.into_iter().map(|lane| lane.info.name).filter(|lane| !lanes.contains_key(lane)).collect();
+    Ok(SavedRun { name: folder.display().to_string(), environment: run.environment, lanes, unfinished })
 }
 
 pub(super) fn read_inventory(file: &Path) -> Result<Inventory> {

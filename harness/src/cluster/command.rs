@@ -29,7 +29,7 @@ fn user_command(words: &[String], claim: &Claim, credentials: &Credentials) -> C
 pub fn preflight(spec: &crate::config::cluster::Cluster, dir: &std::path::Path) -> Result<()> {
     for (key, words) in [("up", &spec.up), ("down", &spec.down), ("exists", &spec.exists)] {
         if let Some(program) = words.first()
-            && which::which_in(program, std::env::var_os("PATH"), dir).is_err()
+            && !Command::is_found(program, dir)
         {
             return Err(Error::input(format!("`cluster.{key}` runs `{program}`, which is missing or not executable")));
         }

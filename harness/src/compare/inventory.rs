@@ -221,6 +221,7 @@ fn counterpart<'a>(rendered: &'a Value, index: usize, item: &Value) -> Option<&'
 fn noise_rule(object: &Object, path: &[Step], live: &Value, is_declared: bool) -> Option<Rule> {
     let is_hash = |text: &str| text.len() >= 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     let particular = match path {
+        [.., Step::Key(address)] if address == "clusterIP" && live == "None" => return None,
         [Step::Key(rules)] if rules == "rules" && object.at("aggregationRule").exists() => Some(noise::AGGREGATED),
         [Step::Key(data)] if data == "data" && object.at("type").text() == "kubernetes.io/service-account-token" => {
             Some(noise::CERTIFICATES)

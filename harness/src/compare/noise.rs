@@ -101,7 +101,7 @@ const FIELDS: &[(Rule, &[&str], When, &str)] = &[
         CERTIFICATES,
         &["Secret"],
         Undeclared,
-        r#".data["tls.*"] .data["ca.*"] .metadata.annotations["kubernetes.io/service-account.uid"]"#,
+        r#".data["tls.crt"] .data["tls.key"] .data["ca.crt"] .data["ca.key"] .metadata.annotations["kubernetes.io/service-account.uid"]"#,
     ),
     (HELM, ANY, Always, r#".metadata.annotations["meta.helm.sh/*"] .metadata.labels["app.kubernetes.io/managed-by"]"#),
     (HELM, &["Namespace"], Undeclared, ".metadata.labels.name"),

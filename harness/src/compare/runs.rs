@@ -17,6 +17,8 @@ pub struct SavedRun {
     pub environment: Option<String>,
     /// Each lane's inventory, by the lane's name.
     pub lanes: BTreeMap<String, Inventory>,
+    /// The lanes that did not get as far as an inventory.
+    pub unfinished: Vec<String>,
 }
 
 /// Compares each lane with its namesake. A difference that every pair of lanes has is given once.
@@ -34,6 +36,12 @@ pub fn between_runs(first: &SavedRun, second: &SavedRun) -> Parity {
     total
         .notes
         .extend(unpaired.map(|(lane, run)| format!("Only {} has the lane {lane}, so it was not compared.", run.name)));
+
+    for SavedRun { name, unfinished, .. } in [first, second] {
+        total.notes.extend(
+            unfinished.iter().map(|lane| format!("The lane {lane} of {name} did not pass, so it was not compared.")),
+        );
+    }
 
     let mut by_pair = Vec::new();
     for (a, b) in pairs {

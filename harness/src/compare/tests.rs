@@ -144,6 +144,17 @@ fn secrets_that_one_stack_rendered_need_no_common_key(#[case] live: &str, #[case
 }
 
 #[test]
+fn a_headless_service_differs_from_one_with_an_address_whatever_the_render_says() {
+    let rendered = [object("Service", "s", json!({"spec": {}}))];
+    let [headless, one, other] = ["None", "10.96.0.7", "10.96.0.8"].map(|address| {
+        let live = [object("Service", "s", json!({"spec": {"clusterIP": address}}))];
+        inventory(Deployer::Helmfile, &live, [&rendered, &rendered], json!([]), KEY)
+    });
+    assert_eq!(paths(&compare(headless, one.clone())), ["Service/s .spec.clusterIP"]);
+    assert!(compare(one, other).differences.is_empty());
+}
+
+#[test]
 fn users_can_accept_a_difference() {
     let ignore =
         json!([{"object": "ConfigMap/*", "path": ".data.y", "reason": "r"}, {"object": "Job/j", "reason": "r"}]);
@@ -191,7 +202,7 @@ fn environments_differ_in_just_their_own_fields() {
             object("Namespace", &namespace, json!({"metadata": {"namespace": ""}})),
         ]);
         let lanes = ["argocd", "flux"].map(|deployer| (deployer.into(), lane.clone())).into();
-        SavedRun { name: name.into(), environment: Some(environment.into()), lanes }
+        SavedRun { name: name.into(), environment: Some(environment.into()), lanes, unfinished: Vec::new() }
     };
     let parity = between_runs(&run("dev", "dev", 4), &run("prod", "prod", 1));
     assert_eq!(paths(&parity), ["Deployment/echo .spec.replicas"]);

@@ -5,10 +5,12 @@ mod follower;
 mod helm_failure;
 mod helm_state;
 mod helmfile;
+mod hooks;
 pub mod installed;
 mod preflight;
 mod refresh;
 mod submit;
+mod terminal;
 mod timeline;
 
 use std::path::PathBuf;
@@ -98,7 +100,7 @@ impl Deployment<'_> {
         }
         let rules = self.terminal_rules();
         let (lagging, nudge) = refresh::refresher(self, deadline);
-        let mut onlooker = follower.until_terminal(&rules, lagging);
+        let mut onlooker = terminal::UntilTerminal { follower, rules: &rules, lagging };
         let mut judgement = tokio::select! {
             judgement = waiter.until(&rules, &mut onlooker, deadline) => judgement,
             never = nudge => never,

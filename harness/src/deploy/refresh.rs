@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::{Deployment, controllers};
 use crate::deadline::Deadline;
+use crate::judge::argocd;
 use crate::model::{ObjectId, Policy, kinds};
 
 /// How long the deployer gets to notice by itself. The pause doubles with each request for the same object.
@@ -24,6 +25,8 @@ pub enum Lag {
     Source,
     /// It passes by the `tolerant` policy, but lacks the annotation that lets its parent's next wave start.
     Policy,
+    /// It has nothing to sync but hooks, and would never run them.
+    Hooks,
 }
 
 pub type Lagging = BTreeMap<ObjectId, Lag>;
@@ -42,7 +45,10 @@ pub fn refresher<T>(
             for (id, lag) in &now {
                 let (at, pause) = due.entry(id.clone()).or_insert((Instant::now() + FIRST_PAUSE, FIRST_PAUSE));
                 if *at <= Instant::now() {
-                    refresh(deployment, id, *lag, deadline).await;
+                    match lag {
+                        Lag::Hooks => start_sync(deployment, id, deadline).await,
+                        _ => refresh(deployment, id, *lag, deadline).await,
+                    }
                     *pause = (*pause * 2).min(LONGEST_PAUSE);
                     *at = Instant::now() + *pause;
                 }
@@ -76,5 +82,21 @@ async fn refresh(deployment: &Deployment<'_>, id: &ObjectId, lag: Lag, deadline:
         let change =
             format!("{id} got the annotation `{}: tolerant`, so that no sync wave waits for it", Policy::ANNOTATION);
         deployment.log.setting_changed(change);
+    }
+}
+
+/// As `argocd app sync` does. If it fails, the Application lags on and is asked again.
+async fn start_sync(deployment: &Deployment<'_>, id: &ObjectId, deadline: &Deadline) {
+    let Ok(Some(application)) = deployment.api.get(id, deadline).await else { return };
+    if application.at("operation").exists() || argocd::has_synced_its_revision(&application) {
+        return;
+    }
+    let policy = |key| application.at("spec.syncPolicy").key(key).to_json();
+    let request = json!({
+        "metadata": {"resourceVersion": application.at("metadata.resourceVersion").text()},
+        "operation": {"initiatedBy": {"username": "shakedown"}, "retry": policy("retry"), "sync": {"syncOptions": policy("syncOptions")}},
+    });
+    if let Ok(Ok(_)) = deployment.api.patch(id, &request, deadline).await {
+        deployment.log.note(format!("{id} was told to sync: Argo CD starts no sync by itself when only hooks are new"));
     }
 }

@@ -27,7 +27,7 @@ const MEANINGS: &[(Meaning, &str)] = &[
     ),
     (
         Final("Rejected"),
-        r#"" is invalid: |dry-run failed \((Invalid|BadRequest)\)|dry-run failed, reason: (Invalid|BadRequest)|field not declared in schema|failed to create typed patch object|strict decoding error|cannot be handled as a |error validating data: (\[?ValidationError|.*not set)|field is immutable|namespace not specified|request entity too large|etcdserver: request is too large|error building typed value from config resource|(is|are) not permitted in project"#,
+        r#"" is invalid: |dry-run failed \((Invalid|BadRequest)\)|dry-run failed, reason: (Invalid|BadRequest)|field not declared in schema|failed to create typed patch object|strict decoding error|json: cannot unmarshal \w+ into Go struct field ObjectMeta|cannot be handled as a |error validating data: (\[?ValidationError|.*not set)|field is immutable|namespace not specified|request entity too large|etcdserver: request is too large|error building typed value from config resource|(is|are) not permitted in project"#,
     ),
     (
         Final("PathNotFound"),
@@ -160,6 +160,7 @@ mod tests {
         r#"executing "a" at <lookup>: error calling lookup: connection refused"#,
         Some(Passing(Reason::Unreachable))
     )]
+    #[case("json: cannot unmarshal bool into Go struct field ObjectMeta.metadata.labels", Some(Final("Rejected")))]
     #[case(r#"namespaces "a" not found"#, None)]
     #[case("etcdserver: leader changed at revision 401", None)]
     fn errors_are_told_apart(#[case] text: &str, #[case] expected: Option<Meaning>) {

@@ -17,7 +17,7 @@ pub struct Pin<'a> {
 }
 
 impl<'a> Pin<'a> {
-    fn origin(&self) -> (&'a str, &'a str) {
+    fn origin(&self) -> (String, &'a str) {
         (bare(self.url), self.chart)
     }
 
@@ -37,8 +37,8 @@ impl<'a> Pin<'a> {
 enum Bound<'a> {
     #[default]
     Nothing,
-    Url(&'a str),
-    Origins(HashSet<(&'a str, &'a str)>),
+    Url(String),
+    Origins(HashSet<(String, &'a str)>),
     OfForm(Form),
     Everything,
 }
@@ -123,15 +123,31 @@ pub fn same(observed: &str, wanted: &str) -> bool {
         && observed.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with(['@', '+']))
 }
 
-fn bare(url: &str) -> &str {
-    url.split_once("://").map_or(url, |(_, rest)| rest).trim_end_matches('/').trim_end_matches(".git")
+/// A repository's host and path, however its URL is spelled.
+fn bare(url: &str) -> String {
+    let (has_scheme, rest) = url.split_once("://").map_or((false, url), |(_, rest)| (true, rest));
+    let (authority, path) =
+        rest.split_once(if has_scheme || !rest.contains('@') { '/' } else { ':' }).unwrap_or((rest, ""));
+    let host = authority.rsplit('@').next().unwrap_or(authority);
+    let host = [":443", ":22"].iter().find_map(|port| host.strip_suffix(port)).unwrap_or(host);
+    format!("{host}/{}", path.trim_matches('/').trim_end_matches(".git")).to_lowercase()
 }
 
 #[cfg(test)]
 mod tests {
     use rstest::rstest;
 
-    use super::same;
+    use super::{bare, same};
+
+    #[rstest]
+    #[case("git@Example.com:team/stack.git", true)]
+    #[case("ssh://git@example.com:22/team/stack", true)]
+    #[case("https://ci@example.com:443/Team/stack/", true)]
+    #[case("example.com/team/stack", true)]
+    #[case("https://example.com:8443/team/stack", false)]
+    fn a_repository_is_known_by_any_of_its_urls(#[case] url: &str, #[case] is_same: bool) {
+        assert_eq!(bare(url) == bare("https://example.com/team/stack.git"), is_same);
+    }
 
     #[rstest]
     #[case("run-1@sha256:abcdef0123", "sha256:abcdef0123", true)]

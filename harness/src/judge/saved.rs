@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::Rules;
 use crate::error::Problem;
-use crate::model::{Finding, Judgement, Object, Snapshot, State};
+use crate::model::{Finding, Judgement, Object, Snapshot, State, is_list};
 use crate::yaml;
 
 /// The contents of some files.
@@ -95,7 +95,10 @@ fn open(mut document: IValue, objects: &mut Snapshot) -> Result<(), &'static str
     let (kind, api_version) = (text("kind"), text("apiVersion"));
     let is_named = document.as_object().and_then(|body| body.get("metadata")?.as_object()?.get("name")).is_some();
     // kubectl writes a List's kind after its items, so one that was cut short has none.
-    let Some(item_kind) = kind.as_ref().ok_or("kind")?.strip_suffix("List").filter(|_| !is_named) else {
+    let Some(item_kind) = Some(kind.as_ref().ok_or("kind")?)
+        .filter(|kind| is_list(kind, is_named))
+        .and_then(|kind| kind.strip_suffix("List"))
+    else {
         objects.insert(Object::from_body(document)?);
         return Ok(());
     };

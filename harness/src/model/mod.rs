@@ -16,7 +16,7 @@ pub use event::{ComponentInfo, Event, FORMAT_VERSION, Happened, LaneInfo, RunInf
 pub use field::Field;
 pub use levels::levels;
 pub use names::{ClusterType, Deployer, Phase, Policy, Signal};
-pub use object::{GroupKind, Object, ObjectId, kinds};
+pub use object::{GroupKind, Object, ObjectId, is_list, kinds};
 pub use outcome::{Availability, Difference, Leftover, Order, OrderViolation, Parity, SetAside, StepResult};
 pub use pattern::pattern;
 pub use snapshot::Snapshot;

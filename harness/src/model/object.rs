@@ -84,6 +84,11 @@ pub mod kinds {
     }
 }
 
+/// Whether a document of this kind only holds others. A custom kind may end in `List` too, and then has a name.
+pub fn is_list(kind: &str, has_name: bool) -> bool {
+    kind == "List" || (kind.ends_with("List") && !has_name)
+}
+
 /// What identifies an object in a cluster. It prints as `Kind/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectId {

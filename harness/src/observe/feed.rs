@@ -25,7 +25,7 @@ const OVERDUE: Duration = Duration::from_secs(4);
 /// After this many failures to resume, the revision itself may be the trouble.
 const RESUME_TRIES: u32 = 4;
 /// How often, and how soon, to ask again for a kind that the server has only begun to serve.
-const WARM_UP_TRIES: u32 = 20;
+const WARM_UP_TRIES: u32 = 100;
 const WARM_UP_PAUSE: Duration = Duration::from_millis(50);
 
 /// How a kind is read.

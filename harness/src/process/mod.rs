@@ -54,6 +54,11 @@ impl Command {
         Self::new(program).args(args).dir(dir)
     }
 
+    /// Whether [`Self::of_user`] would find this program.
+    pub fn is_found(program: &str, dir: &Path) -> bool {
+        which::which_in(program, std::env::var_os("PATH"), dir).is_ok()
+    }
+
     /// The `shakedown` binary, for work that needs a process of its own.
     pub fn of_self() -> Result<Self> {
         let current = std::env::current_exe().or_cannot("find this program")?;

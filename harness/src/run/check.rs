@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::bundle::{self, Stack};
-use crate::config::{Choice, Plan, Source};
+use crate::config::gate::Check;
+use crate::config::{Choice, Faults, Plan, Source};
 use crate::deadline::Deadline;
 use crate::error::{Error, Result};
 use crate::log::Log;
@@ -100,9 +101,21 @@ pub fn working_time(plan: &Plan) -> Duration {
 
 /// Reads, lints and renders the stack and the steps. It reaches nothing but chart repositories.
 pub async fn offline(plan: Plan, run_id: &str, log: &Log, deadline: &Deadline) -> Result<Stack> {
+    plan.source.refuse(missing_programs(&plan))?;
     let stack = Stack::read(plan, run_id, log, deadline).await?;
     steps::check(&stack.plan, log, deadline).await?;
     Ok(stack)
+}
+
+/// Those of the gate's checks, which would otherwise be missed only once the stack is installed.
+fn missing_programs(plan: &Plan) -> Faults {
+    let fault = |(index, check): (usize, &Check)| {
+        let program = check.command.first().filter(|program| !process::Command::is_found(program, &plan.dir))?;
+        let message =
+            format!("check `{}` runs `{program}`, which is not an executable file, here or on PATH", check.name);
+        Some((format!("gate.checks.{index}.command"), message))
+    };
+    plan.config.gate.checks.iter().enumerate().filter_map(fault).collect()
 }
 
 /// Proves that the registry takes our credentials and that the clusters can be made, and installs every program at once.

@@ -66,7 +66,8 @@ impl Progress {
         let has_started = init_specs.clone().chain(main_specs.clone()).any(|spec| has_run(pod, spec, boot));
         let mount_failure = if has_started { None } else { mount_failure(pod, host) };
         let reason = if init_specs.clone().next().is_some() { "PodInitializing" } else { "ContainerCreating" };
-        let not_yet = State::Waiting { reason, message: String::new() };
+        let hint = |why| format!("{why}; if an operator would make it, list it under `cluster.simulate.assumePresent`");
+        let not_yet = State::Waiting { reason, message: mount_failure.as_ref().map(hint).unwrap_or_default() };
 
         let mut initialized = mount_failure.is_none();
         let mut init = Vec::new();

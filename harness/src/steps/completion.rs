@@ -1,7 +1,7 @@
 //! A step's workloads must end. The gate's rules would be content with one that runs, or that only exists.
 
 use crate::judge::Reason;
-use crate::model::{Finding, GroupKind, Object, ObjectId, Snapshot, State, kinds};
+use crate::model::{Finding, GroupKind, Object, ObjectId, Snapshot, kinds};
 use crate::wait::Onlooker;
 
 /// Watches these objects until those that can end have ended.
@@ -44,17 +44,9 @@ fn unfinished(object: &Object) -> Option<Finding> {
         Some(condition) => (is_true(condition), is_true("Failed")),
         None => (object.at("status.phase").text() == "Succeeded", object.at("status.phase").text() == "Failed"),
     };
-    // The gate's own rules say why a Job or a pod is unfinished, and know its pods.
-    let has_rule = matches!(object.kind().parts(), ("batch", _)) || (object.kind().group.is_empty() && has_failed);
-    match (has_succeeded, has_failed) {
-        _ if has_rule => None,
-        (_, true) => {
-            let said = object.condition("Failed").key("message").text();
-            Some(Finding::new(object.id(), State::Fail, "Failed", format!("it failed: {said}")))
-        }
-        (true, false) => None,
-        (false, false) => Some(Reason::Waiting.of(object.id(), "it has not completed")),
-    }
+    // The gate's own rules say why a Job is unfinished and why anything has failed, and know its pods.
+    let has_rule = object.kind().group == "batch" || has_failed;
+    (!has_rule && !has_succeeded).then(|| Reason::Waiting.of(object.id(), "it has not completed"))
 }
 
 #[cfg(test)]
@@ -63,6 +55,8 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::judge::{Rules, Scope};
+    use crate::model::State;
 
     fn train_job(uid: &str, status: Value) -> Object {
         let metadata = json!({"name": "t", "namespace": "n", "uid": uid});
@@ -78,7 +72,8 @@ mod tests {
     fn a_train_job_must_itself_complete(#[case] uid: &str, #[case] status: Value, #[case] expected: Option<State>) {
         let mut snapshot = Snapshot::default();
         snapshot.insert(train_job(uid, status));
-        let findings = Completion(&[train_job("1", json!({}))]).look(&snapshot);
+        let own = Completion(&[train_job("1", json!({}))]).look(&snapshot);
+        let findings = Rules::new(Scope::Everything { namespace: None }).judge(&snapshot, own).findings;
         assert_eq!(findings.first().map(|finding| finding.state), expected);
     }
 }

@@ -39,7 +39,7 @@ pub async fn check(plan: &Plan, log: &Log, deadline: &Deadline) -> Result<()> {
                 refuse("manifests", format!("`{path}` holds no objects"));
             }
         }
-        let is_missing = |program: &&String| which::which_in(program, std::env::var_os("PATH"), &plan.dir).is_err();
+        let is_missing = |program: &&String| !Command::is_found(program, &plan.dir);
         if let Some(program) = step.command.first().filter(is_missing) {
             refuse("command", format!("`{program}` is not an executable file, here or on PATH"));
         }

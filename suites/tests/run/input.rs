@@ -75,3 +75,27 @@ fn the_schema_beside_the_configs_is_current() {
     let Outcome { stdout, .. } = Sandbox::default().run("schema").exits(0);
     assert!(stdout == committed, "run: shakedown schema > configs/shakedown.schema.json");
 }
+
+#[test]
+fn a_missing_check_program_and_an_object_with_two_owners_are_refused() {
+    let sandbox = Sandbox::default();
+    let settings = |value| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: x}}, data: {{a: {value}}}}}");
+    // A List may have a name, and is still only its items.
+    sandbox.write(
+        "a.yaml",
+        format!("{{apiVersion: v1, kind: List, metadata: {{name: all}}, items: [{}]}}", settings("one")),
+    );
+    sandbox.write("b.yaml", settings("two"));
+    let components =
+        "components:\n- {name: a, namespace: ns, manifests: a.yaml}\n- {name: b, namespace: ns, manifests: b.yaml}";
+    sandbox.write("shakedown.yaml", format!("name: demo\n{components}"));
+    sandbox.run("check").exits(2).says("shakedown.yaml:4: `a` and `b` both declare ConfigMap/x in ns");
+
+    sandbox.write("b.yaml", settings("one"));
+    sandbox.run("check").exits(0);
+    sandbox.write(
+        "shakedown.yaml",
+        format!("name: demo\n{components}\ngate: {{checks: [{{name: c, command: [./absent]}}]}}"),
+    );
+    sandbox.run("check").exits(2).says("shakedown.yaml:5: check `c` runs `./absent`");
+}

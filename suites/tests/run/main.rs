@@ -3,6 +3,7 @@
 mod bundles;
 mod doomed;
 mod helm_faults;
+mod hooks;
 mod input;
 mod lifecycle;
 mod stacks;

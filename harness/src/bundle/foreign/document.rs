@@ -6,7 +6,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::model::{GroupKind, ObjectId, kinds};
+use crate::model::{GroupKind, ObjectId, is_list, kinds};
 use crate::yaml::Outline;
 
 /// One document of a bundle, as it stands in a file or as a program rendered it from that file.
@@ -63,8 +63,7 @@ impl Document {
 
     /// The document itself or, if it is a `List` or such as a `ConfigMapList`, its items.
     pub fn unlisted(self) -> Vec<Self> {
-        let kind = self.at("kind").text();
-        if kind != "List" && (!kind.ends_with("List") || self.is_object()) {
+        if !is_list(self.at("kind").text(), self.is_object()) {
             return vec![self];
         }
         let item =

@@ -29,7 +29,8 @@ const CRDS: &str = include_str!("assets/argocd-crds.yaml");
 const NAMESPACE: &str = "argocd";
 const CONTROLLER: &str = "argocd-application-controller";
 const SHARED_MEMORY: &str = "/dev/shm";
-const SYNC_GRACE: Duration = Duration::from_secs(1);
+const SYNC_GRACE: Duration = Duration::from_secs(3);
+const LONGEST_SOCKET: usize = 103;
 /// Stands for the volumes of Argo CD's pods.
 const MOUNTS: &str = "argocd/mounts";
 
@@ -125,6 +126,12 @@ impl Host {
         kubeconfigs().iter().for_each(|file| _ = std::fs::remove_file(file));
     }
 
+    /// By default every repo server would take the same one. Git, which runs elsewhere, cannot find a relative path.
+    fn ask_pass_socket(&self) -> PathBuf {
+        const NAME: &str = "git.sock";
+        Some(self.dir.join(NAME)).filter(|path| path.as_os_str().len() <= LONGEST_SOCKET).unwrap_or(NAME.into())
+    }
+
     /// The CLI runs as whichever server `ARGOCD_BINARY_NAME` names.
     fn argocd(&self, server: &str) -> Command {
         let data = self.dir.join(MOUNTS);
@@ -135,6 +142,7 @@ impl Host {
             .envs(
                 ["ARGOCD_TLS_DATA_PATH", "ARGOCD_SSH_DATA_PATH", "ARGOCD_PLUGINSOCKFILEPATH"].map(|name| (name, &data)),
             )
+            .env("ARGOCD_ASK_PASS_SOCK", self.ask_pass_socket())
             .env("REDIS_PASSWORD", &self.contact.token)
             .flag("redis", self.ports().redis().to_string())
             .arg("--metrics-port=0")

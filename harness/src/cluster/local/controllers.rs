@@ -57,6 +57,8 @@ impl Host {
             .flag("root-ca-file", CA)
             // This etcd is too old for streamed lists, so each would be tried in vain first.
             .flag("feature-gates", "WatchListClient=false")
+            // Argo CD calls an autoscaler healthy only once it has been looked at.
+            .flag("horizontal-pod-autoscaler-sync-period", "1s")
             .flag("flex-volume-plugin-dir", "tmp");
         self.supervisor.start("kube-controller-manager", manager)?;
         Ok(HeldManager(release))

@@ -114,6 +114,11 @@ fn is_current(app: &Object, state: Field) -> bool {
         && (unresolved || revisions(result).eq(revisions(app.at("status.sync"))))
 }
 
+pub fn has_synced_its_revision(app: &Object) -> bool {
+    let state = app.at("status.operationState");
+    state.exists() && is_current(app, state)
+}
+
 /// The worst of the errors in an operation, with the resource that it came from.
 fn sync_error(app: &Object, state: Field) -> Option<Finding> {
     let failed = state.at("syncResult.resources").items().filter(|resource| {

@@ -1,13 +1,18 @@
 //! Flux's sources, Kustomizations and HelmReleases.
 
+use std::sync::LazyLock;
+
 use itertools::Itertools;
+use regex::Regex;
 
 use super::{generation, is_false, is_true, not_observed, reason_or, said};
 use crate::judge::Reason;
 use crate::judge::complaint::{self, Meaning};
 use crate::judge::revision::{Pin, old_revision, same};
 use crate::judge::view::View;
-use crate::model::{Field, Finding, GroupKind, Object, ObjectId, State, kinds, sha256};
+use crate::model::{Field, Finding, GroupKind, Object, ObjectId, State, kinds, pattern, sha256};
+
+static DIGEST_IN_A_VALUE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"Invalid value: "[^"]*\+[0-9a-f]{12}""#));
 
 const SOURCES: &str = "source.toolkit.fluxcd.io";
 
@@ -25,7 +30,11 @@ pub fn judge(view: &View, object: &Object) -> Option<Finding> {
     if *object.kind() == kinds::HELM_REPOSITORY && object.at("spec.type").text() == "oci" {
         return None;
     }
-    let finding = unready(view, object)?;
+    let mut finding = unready(view, object)?;
+    if finding.reason == "Rejected" && DIGEST_IN_A_VALUE.is_match(&finding.message) {
+        finding.message += "; Flux adds `+` and a digest to the version of a chart that it takes from an OCIRepository, \
+            so a template that puts `.Chart.Version` in a label must replace the `+`";
+    }
     if !object.at("spec.suspend").is_true() {
         return Some(finding);
     }

@@ -73,6 +73,10 @@ pub fn judge<'a>(view: &View<'a>, object: &'a Object, policy: Policy) -> Outcome
         {
             reported(object, &["Reconciled", "Available"]).into()
         }
+        ("trainer.kubeflow.org" | "jobset.x-k8s.io" | "kubeflow.org", _) if is_true(object.condition("Failed")) => {
+            let message = format!("it failed: {}", object.condition("Failed").key("message").text());
+            Finding::new(object.id(), State::Fail, "Failed", message).into()
+        }
         _ => generic(object),
     }
 }

@@ -1,5 +1,7 @@
 //! Pods. One that a controller has replaced, or is about to, says nothing of the install.
 
+use itertools::Itertools;
+
 use super::workload::{has_failed, is_scheduled_run};
 use super::{Outcome, is_false, is_terminating, is_true, reason_or, said, terminating, unobserved};
 use crate::judge::Reason;
@@ -115,14 +117,32 @@ fn unscheduled(pod: &Object) -> Option<Finding> {
     let scheduled = pod.condition("PodScheduled");
     let is_gated = scheduled.key("reason").text() == "SchedulingGated";
     let reason = if is_gated { Reason::Suspended } else { Reason::Unschedulable };
-    is_false(scheduled).then(|| reason.of(pod.id(), said(scheduled)))
+    is_false(scheduled).then(|| {
+        let (said, labels) = (said(scheduled), node_labels(pod));
+        // The scheduler does not say which labels it missed.
+        let is_selective = said.contains("node affinity/selector") && !labels.is_empty();
+        reason.of(pod.id(), if is_selective { format!("{said} It selects nodes by {labels}.") } else { said })
+    })
+}
+
+fn node_labels(pod: &Object) -> String {
+    let required =
+        pod.at("spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms");
+    let expressions = required.items().flat_map(|term| term.key("matchExpressions").items());
+    let selector = pod.at("spec.nodeSelector").entries().map(|(key, value)| format!("{key}={}", value.text()));
+    selector.chain(expressions.map(|expression| expression.key("key").text().to_owned())).unique().join(", ")
 }
 
 fn starting(pod: &Object) -> Finding {
     let container = containers(pod).find(|container| !container.key("ready").is_true());
     let message = container.map(|container| {
         let state = reason_or(container.at("state.waiting"), "not ready yet");
-        format!("container {} is {state}", container.key("name").text())
+        let why = container.at("state.waiting.message").str().filter(|why| !why.is_empty());
+        format!(
+            "container {} is {state}{}",
+            container.key("name").text(),
+            why.map_or(String::new(), |why| format!(": {why}"))
+        )
     });
     Reason::Progressing.of(pod.id(), message.unwrap_or_else(|| said(pod.condition("Ready"))))
 }

@@ -106,7 +106,7 @@ impl Lane<'_> {
             let names = unrendered.iter().map(|expected| &expected.id).join(", ");
             self.log.note(format!("rendered offline but not on this cluster, so not awaited: {names}"));
         }
-        let judgement = sight.waiter.until(rules, follower, deadline).await?;
+        let judgement = sight.waiter.until(rules, &mut follower.at_the_gate(), deadline).await?;
         self.log.record(Happened::Judged { phase: Phase::Gate, judgement: judgement.clone() });
         if !judgement.passed() {
             return Err(Stop::Judged(judgement));
