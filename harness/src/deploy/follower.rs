@@ -10,7 +10,7 @@ use crate::bundle::Bundle;
 use crate::bundle::render::Declared;
 use crate::judge::{Expected, Rules, Scope, is_remains};
 use crate::log::Log;
-use crate::model::{Finding, GroupKind, Happened, Object, Snapshot, kinds};
+use crate::model::{Field, Finding, GroupKind, Happened, Object, Snapshot, kinds};
 use crate::wait::Onlooker;
 
 /// Logs the timeline and the retries. As an onlooker it has no findings of its own.
@@ -121,8 +121,11 @@ fn retry_reason(object: &Object) -> Option<&str> {
         let operation = object.at("status.operationState");
         return (operation.key("retryCount").int() > Some(0)).then(|| operation.key("message").text());
     }
-    let is_retrying = object.condition("Reconciling").key("reason").text() == "ProgressingWithRetry";
-    let ready = object.condition("Ready");
-    let has_failed = ["InstallFailed", "UpgradeFailed", "ReconciliationFailed"].contains(&ready.key("reason").text());
-    (is_retrying && has_failed).then(|| ready.key("message").text())
+    // A remediation takes the place of the failure on `Ready`, but not on `Released`.
+    let has_failed = |condition: &Field<'_>| {
+        ["InstallFailed", "UpgradeFailed", "ReconciliationFailed"].contains(&condition.key("reason").text())
+            && condition.key("observedGeneration") == object.at("metadata.generation")
+    };
+    let failed = ["Released", "Ready"].map(|name| object.condition(name)).into_iter().find(has_failed)?;
+    (object.condition("Reconciling").key("status").text() == "True").then(|| failed.key("message").text())
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use shakedown_suites::{Sandbox, repository};
 
-use crate::{configure, deployment, lanes};
+use crate::{configure, lanes};
 
 #[test]
 fn the_sample_passes_through_every_deployer_and_leaves_nothing() {
@@ -123,21 +123,31 @@ fn two_environments_differ_in_just_their_patches() {
 fn an_unordered_run_tells_which_components_needed_retries() {
     let sandbox = Sandbox::default();
     let crd = std::fs::read_to_string(repository("configs/sample/charts/sample-trainer/crds/runtimes.yaml")).unwrap();
-    // The slow hook keeps the CRD back until its instance has been refused.
-    let hook = "apiVersion: v1\nkind: Pod\nmetadata: {name: slow, annotations: {helm.sh/hook: pre-install}}\n\
-                spec: {restartPolicy: Never, containers: [{name: main, image: example.com/slow:1}]}";
-    sandbox.write_chart("kinds", &format!("{crd}---\n{hook}\n---\n{}", deployment("operator")));
-    sandbox.write_chart("user", "apiVersion: trainer.sample.example/v1\nkind: Runtime\nmetadata: {name: one}\n");
+    let hook = |name: &str| {
+        format!("metadata: {{name: {name}, namespace: default, annotations: {{helm.sh/hook: pre-install}}}}")
+    };
+    // The pod starts its slow pull only once `user` has begun, however late that is on a busy machine.
+    let slow = "spec: {restartPolicy: Never, containers: [{name: main, image: example.com/slow:1}], \
+                volumes: [{name: begun, configMap: {name: begun}}]}";
+    let space = "apiVersion: v1\nkind: Namespace\nmetadata: {name: late}";
+    sandbox
+        .write_chart("base", &format!("{crd}---\n{space}\n---\napiVersion: v1\nkind: Pod\n{}\n{slow}", hook("slow")));
+    let map = "apiVersion: v1\nkind: ConfigMap";
+    sandbox.write_chart(
+        "user",
+        &format!("{map}\n{}\n---\n{map}\nmetadata: {{name: one, namespace: late}}", hook("begun")),
+    );
+    sandbox.write_chart("instance", "apiVersion: trainer.sample.example/v1\nkind: Runtime\nmetadata: {name: one}\n");
     configure(
         &sandbox,
-        "cluster: {simulate: {imagePull: [{image: slow, for: 4s}]}}\n\
-         components:\n- {name: kinds, chart: charts/kinds}\n- {name: user, chart: charts/user, needs: [kinds]}",
+        "cluster: {simulate: {imagePull: [{image: slow, for: 4s}]}}\ncomponents:\n- {name: base, chart: charts/base}\n\
+         - {name: user, chart: charts/user, needs: [base]}\n- {name: instance, chart: charts/instance, needs: [base]}",
     );
     sandbox.run("run --unordered --out run").exits(0);
     for lane in lanes(&sandbox.json("run/report.json")) {
-        let retried =
-            lane["components"].as_array().unwrap().iter().filter(|component| component["retries"] != json!([]));
-        assert_eq!(retried.map(|component| &component["name"]).collect::<Vec<_>>(), ["user"], "{lane:#}");
+        let components = lane["components"].as_array().unwrap();
+        let was_retried = |name| components.iter().any(|it| it["name"] == name && it["retries"] != json!([]));
+        assert_eq!(["base", "user"].map(was_retried), [false, true], "{lane:#}");
     }
 }
 
