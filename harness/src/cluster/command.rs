@@ -28,10 +28,8 @@ fn user_command(words: &[String], claim: &Claim, credentials: &Credentials) -> C
 /// A `down` that cannot start would be found out only once there is a cluster to leak.
 pub fn preflight(spec: &crate::config::cluster::Cluster, dir: &std::path::Path) -> Result<()> {
     for (key, words) in [("up", &spec.up), ("down", &spec.down), ("exists", &spec.exists)] {
-        if let Some(program) = words.first()
-            && !Command::is_found(program, dir)
-        {
-            return Err(Error::input(format!("`cluster.{key}` runs `{program}`, which is missing or not executable")));
+        if let Some(fault) = Command::fault(words, dir) {
+            return Err(Error::input(format!("`cluster.{key}` {fault}")));
         }
     }
     Ok(())

@@ -27,7 +27,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Span;
 use crate::config::gate::Gate;
 use crate::model::{Finding, GroupKind, Judgement, ObjectId, Policy, Snapshot};
-pub use kind::{argocd, flux};
+pub use kind::{argocd, flux, is_failed_run};
 pub use reason::Reason;
 pub use remains::{is_remains, remains};
 pub use saved::Saved;

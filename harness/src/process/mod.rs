@@ -54,9 +54,11 @@ impl Command {
         Self::new(program).args(args).dir(dir)
     }
 
-    /// Whether [`Self::of_user`] would find this program.
-    pub fn is_found(program: &str, dir: &Path) -> bool {
-        which::which_in(program, std::env::var_os("PATH"), dir).is_ok()
+    /// Why [`Self::of_user`] could not start this command, in words that follow its owner's name.
+    pub fn fault(words: &[String], dir: &Path) -> Option<String> {
+        let program = words.first()?;
+        let is_missing = which::which_in(program, std::env::var_os("PATH"), dir).is_err();
+        is_missing.then(|| format!("runs `{program}`, which is not an executable file, here or on PATH"))
     }
 
     /// The `shakedown` binary, for work that needs a process of its own.

@@ -110,10 +110,8 @@ pub async fn offline(plan: Plan, run_id: &str, log: &Log, deadline: &Deadline) -
 /// Those of the gate's checks, which would otherwise be missed only once the stack is installed.
 fn missing_programs(plan: &Plan) -> Faults {
     let fault = |(index, check): (usize, &Check)| {
-        let program = check.command.first().filter(|program| !process::Command::is_found(program, &plan.dir))?;
-        let message =
-            format!("check `{}` runs `{program}`, which is not an executable file, here or on PATH", check.name);
-        Some((format!("gate.checks.{index}.command"), message))
+        let fault = process::Command::fault(&check.command, &plan.dir)?;
+        Some((format!("gate.checks.{index}.command"), format!("check `{}` {fault}", check.name)))
     };
     plan.config.gate.checks.iter().enumerate().filter_map(fault).collect()
 }

@@ -1,6 +1,6 @@
 //! A step's workloads must end. The gate's rules would be content with one that runs, or that only exists.
 
-use crate::judge::Reason;
+use crate::judge::{Reason, is_failed_run};
 use crate::model::{Finding, GroupKind, Object, ObjectId, Snapshot, kinds};
 use crate::wait::Onlooker;
 
@@ -22,7 +22,7 @@ impl Onlooker for Completion<'_> {
     }
 }
 
-/// The condition by which an operator's workload reports success. Each has `Failed` too.
+/// The condition by which an operator's workload reports success.
 fn success_condition(id: &ObjectId) -> Option<&'static str> {
     match id.kind.parts() {
         ("batch", "Job") | ("trainer.kubeflow.org", "TrainJob") => Some("Complete"),
@@ -39,9 +39,8 @@ pub fn must_end(object: &Object) -> bool {
 }
 
 fn unfinished(object: &Object) -> Option<Finding> {
-    let is_true = |name| object.condition(name).key("status").text() == "True";
     let (has_succeeded, has_failed) = match success_condition(object.id()) {
-        Some(condition) => (is_true(condition), is_true("Failed")),
+        Some(condition) => (object.condition(condition).key("status").text() == "True", is_failed_run(object)),
         None => (object.at("status.phase").text() == "Succeeded", object.at("status.phase").text() == "Failed"),
     };
     // The gate's own rules say why a Job is unfinished and why anything has failed, and know its pods.

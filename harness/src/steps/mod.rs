@@ -39,9 +39,8 @@ pub async fn check(plan: &Plan, log: &Log, deadline: &Deadline) -> Result<()> {
                 refuse("manifests", format!("`{path}` holds no objects"));
             }
         }
-        let is_missing = |program: &&String| !Command::is_found(program, &plan.dir);
-        if let Some(program) = step.command.first().filter(is_missing) {
-            refuse("command", format!("`{program}` is not an executable file, here or on PATH"));
+        if let Some(fault) = Command::fault(&step.command, &plan.dir) {
+            refuse("command", format!("it {fault}"));
         }
         let variable = step.openai.as_ref().and_then(|openai| openai.api_key_env.as_ref());
         if let Some(variable) = variable.filter(|name| std::env::var(name).is_err()) {

@@ -73,12 +73,18 @@ pub fn judge<'a>(view: &View<'a>, object: &'a Object, policy: Policy) -> Outcome
         {
             reported(object, &["Reconciled", "Available"]).into()
         }
-        ("trainer.kubeflow.org" | "jobset.x-k8s.io" | "kubeflow.org", _) if is_true(object.condition("Failed")) => {
+        _ if is_failed_run(object) => {
             let message = format!("it failed: {}", object.condition("Failed").key("message").text());
             Finding::new(object.id(), State::Fail, "Failed", message).into()
         }
         _ => generic(object),
     }
+}
+
+/// Whether it is an operator's workload that has ended in failure.
+pub fn is_failed_run(object: &Object) -> bool {
+    matches!(object.kind().parts(), ("trainer.kubeflow.org" | "jobset.x-k8s.io" | "kubeflow.org", _))
+        && is_true(object.condition("Failed"))
 }
 
 /// For a kind whose operator always writes these conditions, so that their absence is no pass.
