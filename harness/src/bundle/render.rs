@@ -83,9 +83,7 @@ pub async fn render(plan: &Plan, releases: &mut [Release], helm: &Helm, deadline
         if let Content::Manifests(manifests) = &mut release.content {
             manifests.clone_from(&objects);
         }
-        // What has no name, such as a hook with `generateName`, cannot be awaited.
-        let (hooks, objects) =
-            objects.into_iter().filter_map(|object| Object::from_json(object).ok()).partition(is_hook);
+        let (hooks, objects) = objects.into_iter().filter_map(identified).partition(is_hook);
         Declared {
             component: release.name.clone(),
             objects,
@@ -135,6 +133,16 @@ async fn objects_of(
         let path = component.map_or("bundle".into(), |(index, _)| format!("components.{index}.chart"));
         plan.source.problem(&path, format!("the chart of `{}` does not render: {complaint}", release.name)).into()
     })
+}
+
+/// A hook with `generateName` goes by that prefix. Nothing else without a name can be awaited.
+fn identified(mut document: Value) -> Option<Object> {
+    let metadata = document.get_mut("metadata")?.as_object_mut()?;
+    let is_named = metadata.get("name").and_then(Value::as_str).is_some_and(|name| !name.is_empty());
+    if !is_named {
+        metadata.insert("name".into(), metadata.get("generateName")?.clone());
+    }
+    Object::from_json(document).ok().filter(|object| is_named || is_hook(object))
 }
 
 fn is_hook(object: &Object) -> bool {

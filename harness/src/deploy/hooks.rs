@@ -21,8 +21,13 @@ pub fn unfinished(application: &Object, declared: &[Object]) -> Option<Unfinishe
     if application.at("status.operationState.phase").text() == "Running" {
         return hooks.next().map(|_| Unfinished::Running);
     }
-    let is_new = |hook: &Object| argocd_hooks(application).all(|ran| ran != hook.id().to_string());
+    let is_new = |hook: &Object| argocd_hooks(application).all(|ran| !is_run_of(hook, &ran));
     (!argocd::has_synced_its_revision(application) && hooks.any(is_new)).then_some(Unfinished::NeverRun)
+}
+
+fn is_run_of(hook: &Object, ran: &str) -> bool {
+    let is_prefix = hook.at("metadata.generateName").text() == hook.name();
+    ran.strip_prefix(&hook.id().to_string()).is_some_and(|rest| rest.is_empty() || is_prefix)
 }
 
 fn runs_in_a_sync(hook: &Object) -> bool {
@@ -47,6 +52,14 @@ mod tests {
     fn synced(revision: &str, hook: &str) -> Value {
         let resources = json!([{"kind": "Job", "name": hook, "hookType": "PostSync"}]);
         json!({"phase": "Succeeded", "syncResult": {"revision": revision, "resources": resources}})
+    }
+
+    #[rstest]
+    #[case(json!({"name": "migrate"}), false)]
+    #[case(json!({"name": "migrate", "generateName": "migrate"}), true)]
+    fn only_a_generated_name_is_a_prefix(#[case] metadata: Value, #[case] expected: bool) {
+        let hook = Object::from_json(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata})).unwrap();
+        assert_eq!(is_run_of(&hook, "Job/migrate-4f2a"), expected);
     }
 
     #[rstest]

@@ -14,6 +14,16 @@ fn job(image: &str) -> String {
     )
 }
 
+fn with_hook(policy: &str, rest: &str, hook: &str) -> Sandbox {
+    let sandbox = Sandbox::default();
+    sandbox.write_chart("db", &format!("{rest}\n---\n{hook}"));
+    sandbox.write("base.yaml", SETTINGS);
+    let components = "[{name: base, manifests: base.yaml}, {name: db, chart: charts/db}]";
+    let cluster = "{simulate: {failingJob: [{image: broken}]}}";
+    configure(&sandbox, &format!("policy: {policy}\ncluster: {cluster}\ncomponents: {components}"));
+    sandbox
+}
+
 #[rstest]
 #[case::alone_and_sound("strict", "", "example.com/sound:1", 0)]
 #[case::alone_and_broken("strict", "", "example.com/broken:1", 1)]
@@ -24,15 +34,18 @@ fn argo_cd_passes_only_once_a_hook_has_run(
     #[case] image: &str,
     #[case] code: i32,
 ) {
-    let sandbox = Sandbox::default();
-    sandbox.write_chart("db", &format!("{rest}\n---\n{}", job(image)));
-    sandbox.write("base.yaml", SETTINGS);
-    let components = "[{name: base, manifests: base.yaml}, {name: db, chart: charts/db}]";
-    let cluster = "{simulate: {failingJob: [{image: broken}]}}";
-    configure(&sandbox, &format!("policy: {policy}\ncluster: {cluster}\ncomponents: {components}"));
+    let sandbox = with_hook(policy, rest, &job(image));
     sandbox.run("run --deployer argocd --out run").exits(code);
     let evidence = if code == 0 { "run/argocd/inventory.json" } else { "run/report.json" };
     assert!(sandbox.read(evidence).contains("migrate"));
+}
+
+#[rstest]
+#[case::alone("strict", "")]
+#[case::tolerant("tolerant", SETTINGS)]
+fn a_hook_that_argo_cd_cannot_name_fails(#[case] policy: &str, #[case] rest: &str) {
+    let hook = job("example.com/sound:1").replace("name: migrate", "generateName: migrate-");
+    with_hook(policy, rest, &hook).run("run --deployer argocd").exits(1).says("give the hook a `name`");
 }
 
 #[test]

@@ -138,6 +138,13 @@ fn a_folder_is_read_as_argo_cd_reads_it(#[case] source: &str, #[case] files: &st
     );
 }
 
+#[test]
+fn a_folder_keeps_a_hook_whose_name_is_generated() {
+    let hook = "#> hooks/a.yaml\n{apiVersion: batch/v1, kind: Job, metadata: {generateName: migrate-}}";
+    let content = one_app("hooks", hook).unwrap().releases.remove(0).content;
+    assert!(matches!(content, Content::Manifests(objects) if objects[0]["metadata"]["generateName"] == "migrate-"));
+}
+
 #[rstest]
 #[case("chart\n    helm: {releaseName: b}\n    directory: {recurse: true}", "both `directory` and `helm`")]
 #[case("chart\n    helm: {valueFiles: ['env/*.yaml']}", "`env/*.yaml` matches no file")]

@@ -133,12 +133,18 @@ impl Tree {
         })
     }
 
-    /// The Kubernetes objects in a file. One that is not YAML is a problem only if it looks like a manifest.
+    /// The Kubernetes objects in a file.
     pub fn objects_in(&self, file: &Path) -> Vec<Document> {
+        self.manifests_in(file).into_iter().filter(Document::is_object).collect()
+    }
+
+    /// Also those that are yet to be given a name. A file that is not YAML is a problem only if it looks like a manifest.
+    pub fn manifests_in(&self, file: &Path) -> Vec<Document> {
         if self.parse(file).is_err() && !self.text(file).contains("apiVersion") {
             return Vec::new();
         }
-        self.documents(file).into_iter().filter(Document::is_object).collect()
+        let is_manifest = |document: &Document| document.is_object() || document.at("metadata.generateName").exists();
+        self.documents(file).into_iter().filter(is_manifest).collect()
     }
 
     /// Whether Helm reads this folder. A chart's own top is not one: generators put the deployer's objects there.

@@ -38,7 +38,16 @@ pub fn judge(view: &View, app: &Object, policy: Policy) -> Outcome {
         let text = format!("{}: {}", error.key("type").text(), error.key("message").text());
         return complaint::finding(id, &text, RETRYING).into();
     }
-    operation(app, policy).map_or_else(|| arms(app, policy), Outcome::from)
+    operation(app, policy).map(explain_generated_name).map_or_else(|| arms(app, policy), Outcome::from)
+}
+
+/// Argo CD puts the first seven characters of the revision into a hook's generated name.
+fn explain_generated_name(mut finding: Finding) -> Finding {
+    if finding.message.contains("sha256:-") {
+        let cause = "Argo CD cannot make a valid name from `generateName` and an OCI digest, so give the hook a `name`";
+        finding.message = format!("{cause}; {}", finding.message);
+    }
+    finding
 }
 
 /// `sources` if there are any, and otherwise `source`.

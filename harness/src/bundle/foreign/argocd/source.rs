@@ -200,7 +200,7 @@ pub async fn read(reading: &Reading<'_>, own: &Own<'_>, app: &Document) -> Resul
             Some((folder, Style::Directory)) => {
                 let files = listed_files(tree, source, &folder, "json").into_iter();
                 let files = files.filter(|file| !tree.text(file).contains("+argocd:skip-file-rendering"));
-                let objects = files.flat_map(|file| tree.objects_in(&file)).collect_vec();
+                let objects = files.flat_map(|file| tree.manifests_in(&file)).collect_vec();
                 if objects.is_empty() {
                     tree.fault(&path, format!("this source takes no manifest from `{}`", path.or(".")));
                 }
